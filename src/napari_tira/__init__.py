@@ -1,0 +1,1 @@
+"""The napari plugin of TIRA. Importing it loads neither Qt nor torch."""

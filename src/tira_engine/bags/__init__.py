@@ -1,0 +1,1 @@
+"""Bags of tile features: making them, storing them and caching them."""

@@ -1,0 +1,63 @@
+"""A bag of tile features, and the record of which tiles they are."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tira_engine.arrays import Floats, Ints
+from tira_engine.encoders.recipe import Recipe
+from tira_engine.slides.grid import Grid
+
+
+@dataclass(frozen=True)
+class SlideSource:
+    """The slide that tiles were cut from. `digest` identifies its content."""
+
+    path: str
+    digest: str
+    grid: Grid
+    mpp_source: str
+    bounds_origin_px: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Tiling:
+    """Which N tiles a bag holds, out of `total` usable ones.
+
+    `xy_px` is (N, 2), top-left corners in level-0 pixels; it is None for a folder of tile images,
+    which has `files` instead. `flawed` is (M, 3): x, y and the `Flaw` of each tile left out.
+    """
+
+    count: int
+    total: int
+    xy_px: Ints | None = None
+    tile_px: int = 0
+    slide: SlideSource | None = None
+    files: tuple[str, ...] = ()
+    flawed: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
+    is_region: bool = False
+
+    @property
+    def is_partial(self) -> bool:
+        return self.count < self.total
+
+    @property
+    def topology_xy_px(self) -> Ints | None:
+        """Positions for spatial descriptors, which a sample of the tiles must not supply."""
+        return None if self.is_partial else self.xy_px
+
+
+@dataclass(frozen=True, eq=False)
+class Bag:
+    """`features` is (N, width). `views` is (V, N, width): augmented copies, for training.
+
+    `refusal` says why the tiles must not be scored, where their pixels showed a reason.
+    """
+
+    name: str
+    features: Floats
+    recipe: Recipe
+    tiling: Tiling
+    precision: str = "fp32"
+    views: Floats | None = None
+    refusal: str | None = None

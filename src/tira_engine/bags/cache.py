@@ -1,0 +1,103 @@
+"""Embeddings kept on disk, by slide content and recipe.
+
+An entry is a folder of small, checksummed parts, each written whole. So an interrupted run keeps
+what it finished, two runs can add to one entry, and a damaged part costs only its own tiles.
+A cache that cannot be written to is no reason to fail.
+"""
+
+import hashlib
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tira_engine.files import cache_dir, sha256, writing
+
+# Raise this when tiles, the mask or the flaws come out differently from the same slide.
+_PIPELINE_VERSION = 1
+_DEFAULT_LIMIT_GB = 10.0
+Arrays = dict[str, Any]
+
+
+class CacheEntry:
+    """The parts stored under one key. With `enabled` off, it holds and keeps nothing."""
+
+    def __init__(self, *key: object, enabled: bool = True) -> None:
+        self._folder = _entries_dir() / _hashed((_PIPELINE_VERSION, *key)) if enabled else None
+
+    def parts(self) -> Iterator[Arrays]:
+        if self._folder is None:
+            return
+        with suppress(OSError):
+            os.utime(self._folder)
+        for path in sorted(self._folder.glob("*.npz")):
+            try:
+                with path.open("rb") as file, np.load(file) as part:
+                    arrays = dict(part)
+            except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+                with suppress(OSError):
+                    path.unlink()
+            else:
+                yield arrays
+
+    def add(self, **arrays: Any) -> None:
+        if self._folder is not None:
+            path = self._folder / f"{uuid.uuid4().hex}.npz"
+            with suppress(OSError), writing(path) as draft, draft.open("wb") as file:
+                np.savez(file, **arrays)
+
+
+def content_digest(files: Sequence[Path], *, remember: bool) -> str:
+    """A hash of the files' bytes, worked out again only for files that have been touched."""
+    return _hashed(tuple(_file_digest(path, remember) for path in files))
+
+
+def _file_digest(path: Path, remember: bool) -> str:
+    stat = path.stat()
+    state = (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+    entry = CacheEntry("digest", state, enabled=remember)
+    for part in entry.parts():
+        return str(part["digest"])
+    digest = sha256(path)
+    entry.add(digest=digest)
+    return digest
+
+
+def limit_bytes() -> int:
+    return int(float(os.environ.get("TIRA_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9)
+
+
+def size_bytes() -> int:
+    return sum(size for _, size, _ in _entries())
+
+
+def prune(keep_bytes: int) -> None:
+    """Delete the entries that were used longest ago, until the rest fit."""
+    kept = 0
+    for _, size, folder in sorted(_entries(), reverse=True):
+        kept += size
+        if kept > keep_bytes:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _entries() -> Iterator[tuple[float, int, Path]]:
+    """Time of last use, size and folder of each entry."""
+    for folder in _entries_dir().glob("*"):
+        # Another run may be pruning too.
+        with suppress(OSError):
+            size = sum(part.stat().st_size for part in os.scandir(folder))
+            yield folder.stat().st_mtime, size, folder
+
+
+def _entries_dir() -> Path:
+    return cache_dir() / "embeddings"
+
+
+def _hashed(key: tuple[object, ...]) -> str:
+    return hashlib.sha256(repr(key).encode()).hexdigest()[:32]

@@ -1,0 +1,88 @@
+"""The HDF5 container of our feature and result files: a JSON header, and checksummed arrays."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from pydantic import TypeAdapter
+
+from tira_engine.bags.bag import SlideSource, Tiling
+from tira_engine.errors import TiraError
+from tira_engine.files import writing
+
+HEADER = "tira"
+FORMAT_VERSION = 1
+MAX_ARRAY_BYTES = 16 * 2**30
+
+
+def write_container(
+    path: Path, kind: str, header: Mapping[str, Any], tiling: Tiling, arrays: Mapping[str, Any]
+) -> None:
+    tiles = {
+        "count": tiling.count,
+        "total": tiling.total,
+        "tile_px": tiling.tile_px,
+        "slide": tiling.slide and asdict(tiling.slide),
+        "files": tiling.files,
+        "is_region": tiling.is_region,
+    }
+    content = {"kind": kind, "format_version": FORMAT_VERSION, "tiling": tiles, **header}
+    with writing(path) as draft, h5py.File(draft, "w") as file:
+        file.attrs[HEADER] = json.dumps(content)
+        for key, array in {"coords": tiling.xy_px, "flawed": tiling.flawed, **arrays}.items():
+            if array is not None:
+                file.create_dataset(key, data=array, fletcher32=array.size > 0)
+
+
+@contextmanager
+def opened(path: Path, kind: str) -> Iterator[h5py.File]:
+    """An HDF5 file, with whatever goes wrong while reading it reported under its name."""
+    if not path.is_file():
+        raise TiraError(f"{path} does not exist.")
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise TiraError(f"{path.name} is damaged or is not a {kind} file ({cause}).") from error
+
+
+def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
+    name = Path(file.filename).name
+    header: dict[str, Any] = json.loads(file.attrs[HEADER])
+    if header["kind"] != kind:
+        raise TiraError(f"{name} is a {header['kind']} file, not a {kind} file.")
+    if header["format_version"] > FORMAT_VERSION:
+        raise TiraError(f"{name} was written by a newer napari-tira. Upgrade to open it.")
+    return header
+
+
+def read_array(file: h5py.File, key: str) -> Any:
+    """A whole dataset, or None if the file has none of that name."""
+    if key not in file:
+        return None
+    if file[key].nbytes > MAX_ARRAY_BYTES:
+        raise ValueError(f"'{key}' is over the limit of {MAX_ARRAY_BYTES >> 30} GB")
+    return np.asarray(file[key])
+
+
+def read_tiling(file: h5py.File, header: Mapping[str, Any]) -> Tiling:
+    tiles = header["tiling"]
+    tiling = Tiling(
+        count=int(tiles["count"]),
+        total=int(tiles["total"]),
+        xy_px=read_array(file, "coords"),
+        tile_px=int(tiles["tile_px"]),
+        slide=tiles["slide"] and TypeAdapter(SlideSource).validate_python(tiles["slide"]),
+        files=tuple(tiles["files"]),
+        flawed=read_array(file, "flawed").reshape(-1, 3),
+        is_region=tiles["is_region"],
+    )
+    if tiling.slide and (tiling.xy_px is None or tiling.xy_px.shape != (tiling.count, 2)):
+        raise ValueError("its coordinates do not match its tiles")
+    return tiling

@@ -1,0 +1,218 @@
+"""From a slide to a bag, a tile at a time, so that the work can be watched, stopped and resumed."""
+
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tira_engine.arrays import Floats, Ints, Pixels
+from tira_engine.bags import cache
+from tira_engine.bags.bag import Bag, SlideSource, Tiling
+from tira_engine.bags.options import EmbedOptions, open_encoder
+from tira_engine.bags.views import embed_views
+from tira_engine.encoders.registry import EncoderSpec
+from tira_engine.encoders.weights import locate_weights
+from tira_engine.errors import NotAssessableError, SlideError
+from tira_engine.progress import OnProgress, Progress, quiet
+from tira_engine.slides.grid import Grid, read_tile
+from tira_engine.slides.opening import open_slide
+from tira_engine.slides.order import balanced_order
+from tira_engine.slides.quality import Flaw
+from tira_engine.slides.resolution import resolve
+from tira_engine.slides.slide import Slide
+from tira_engine.slides.survey import find_tissue, judged_tile, require_fine_enough
+from tira_engine.threads import map_ahead
+
+MAX_DAMAGED_SHARE = 0.1
+_SAVE_EVERY_S = 5.0
+_UNSEEN = -1
+
+
+class SlideEmbedding:
+    """The tiles of an open slide, in embedding order, and what is known of each so far."""
+
+    def __init__(
+        self, slide: Slide, spec: EncoderSpec, options: EmbedOptions, on_progress: OnProgress
+    ) -> None:
+        self._slide, self._spec, self._options = slide, spec, options
+        self._on_progress = on_progress
+        self._source = self._identify()
+        self._grid = self._source.grid
+        self._cells = self._wanted_cells()
+        self._flaws = np.full(len(self._cells), _UNSEEN, np.int8)
+        self._features = np.zeros((len(self._cells), spec.width), np.float32)
+        self._precisions: set[str] = set()
+        self._entry = self._cache_entry("features", spec.recipe, options.precision)
+        self._load_cached()
+
+    def _identify(self) -> SlideSource:
+        slide, recipe = self._slide, self._spec.recipe
+        resolution = resolve(slide.path.name, slide.recorded, self._options.mpp)
+        require_fine_enough(resolution.mpp, recipe.mpp)
+        grid = Grid.over(slide.size, resolution.mpp, recipe.tile_um)
+        self._on_progress(Progress("Reading the slide"))
+        digest = cache.content_digest(slide.files(), remember=self._options.use_cache)
+        path = str(slide.path.resolve())
+        return SlideSource(path, digest, grid, resolution.source, slide.bounds_origin_px)
+
+    def _cache_entry(self, *key: object) -> cache.CacheEntry:
+        return cache.CacheEntry(
+            self._source.digest, self._grid.tile_px, *key, enabled=self._options.use_cache
+        )
+
+    def _wanted_cells(self) -> Ints:
+        entry = self._cache_entry("tissue", self._grid.mpp)
+        cells: Ints | None = next((part["cells"] for part in entry.parts()), None)
+        if cells is None:
+            # Trouble with the weights should show before any slow work.
+            locate_weights(self._spec, self._options.encoder_dir, self._on_progress)
+            cells = find_tissue(self._slide, self._grid, self._on_progress)
+            entry.add(cells=cells)
+        if self._options.region is not None:
+            region = self._options.region.on_plane(self._slide.bounds_origin_px)
+            cells = cells[region.holds(self._grid.centers_px(cells))]
+            if not len(cells):
+                raise NotAssessableError(
+                    "The region holds no tissue. Check that it was drawn on this slide."
+                )
+        return cells[balanced_order(cells, self._options.seed)]
+
+    def _load_cached(self) -> None:
+        position = self._grid.raster(self._cells, np.arange(len(self._cells)), empty=-1)
+        for part in self._entry.parts():
+            rows = position[tuple(part["cells"].T)].astype(np.int64)
+            wanted = rows >= 0
+            self._flaws[rows[wanted]] = part["flaws"][wanted]
+            self._features[rows[wanted]] = part["features"][wanted]
+            self._precisions.add(str(part["precision"]))
+
+    def _needed(self) -> int:
+        """How long a beginning of the order is wanted, if no further tile turns out flawed."""
+        usable = np.cumsum(self._flaws <= Flaw.NONE)
+        limit = self._options.max_tiles or len(usable)
+        return min(len(usable), int(np.searchsorted(usable, limit)) + 1)
+
+    def _missing(self) -> Ints:
+        return np.flatnonzero(self._flaws[: self._needed()] == _UNSEEN)
+
+    def advance(self) -> Generator[int, None, None]:
+        """Embed what is missing, yielding now and then how many tiles have been looked at."""
+        try:
+            while len(missing := self._missing()):
+                with closing(self._embed(missing)) as steps:
+                    for done, row in enumerate(steps, 1):
+                        self._on_progress(Progress("Embedding tiles", done, len(missing)))
+                        yield row + 1
+        finally:
+            if self._options.use_cache:
+                cache.prune(cache.limit_bytes())
+
+    def _embed(self, rows: Ints) -> Generator[int, None, None]:
+        encoder = open_encoder(self._spec, self._options, self._on_progress)
+        reading: deque[int] = deque()
+        unsaved: list[int] = []
+        saved_at = time.monotonic()
+        try:
+            with closing(encoder.encode(self._usable_tiles(rows, reading, unsaved))) as vectors:
+                for vector in vectors:
+                    row = reading.popleft()
+                    self._features[row], self._flaws[row] = vector, Flaw.NONE
+                    self._precisions.add(encoder.precision)
+                    unsaved.append(row)
+                    if time.monotonic() - saved_at > _SAVE_EVERY_S:
+                        self._save(unsaved, encoder.precision)
+                        saved_at = time.monotonic()
+                    yield row
+        finally:
+            self._save(unsaved, encoder.precision)
+
+    def _usable_tiles(
+        self, rows: Ints, reading: deque[int], unsaved: list[int]
+    ) -> Iterator[Pixels]:
+        """The pixels of unflawed tiles, noting each one's row in `reading`."""
+
+        def read(row: int) -> tuple[Pixels | None, Flaw]:
+            return judged_tile(self._slide, self._grid, self._cells[row], self._spec.input_px)
+
+        for row, (rgb, flaw) in zip(rows.tolist(), map_ahead(read, rows.tolist()), strict=True):
+            if rgb is not None and flaw == Flaw.NONE:
+                reading.append(row)
+                yield rgb
+                continue
+            self._flaws[row] = flaw
+            # A failed read may be a passing fault of the disk or network, so it is not kept.
+            if flaw != Flaw.DAMAGE:
+                unsaved.append(row)
+
+    def _save(self, rows: list[int], precision: str) -> None:
+        if rows:
+            self._entry.add(
+                cells=self._cells[rows],
+                flaws=self._flaws[rows],
+                features=self._features[rows],
+                precision=precision,
+            )
+            rows.clear()
+
+    def seen(self) -> int:
+        """The length of the unbroken beginning of the order that has been looked at."""
+        missing = self._missing()
+        return int(missing[0]) if len(missing) else self._needed()
+
+    def bag(self, name: str) -> Bag:
+        """The tiles so far, in reading order. Only an unbroken beginning is a fair sample."""
+        rows = np.arange(self.seen())
+        rows = rows[np.lexsort(self._cells[rows].T[::-1])]
+        flaws = self._flaws[rows]
+        self._require_little_damage(flaws)
+        kept, flawed = rows[flaws == Flaw.NONE], rows[flaws != Flaw.NONE]
+        if not len(kept) and len(rows) == len(self._cells):
+            raise NotAssessableError("All of the tissue is blurred or under pen ink.")
+        corners_px = self._grid.corners_px(self._cells)
+        tiling = Tiling(
+            count=len(kept),
+            total=len(self._cells) - len(flawed),
+            xy_px=corners_px[kept],
+            tile_px=self._grid.tile_px,
+            slide=self._source,
+            flawed=np.column_stack([corners_px[flawed], self._flaws[flawed]]),
+            is_region=self._options.region is not None,
+        )
+        precision = "+".join(sorted(self._precisions - {""}))
+        return Bag(name, self._features[kept], self._spec.recipe, tiling, precision)
+
+    def _require_little_damage(self, flaws: Ints) -> None:
+        damaged = int(np.sum(flaws == Flaw.DAMAGE))
+        if damaged > MAX_DAMAGED_SHARE * len(flaws):
+            raise SlideError(
+                f"{self._slide.path.name} is damaged: {damaged} of {len(flaws)} tiles cannot be "
+                "decoded. Copy it again, or scan it again."
+            )
+
+    def views(self, bag: Bag) -> Floats | None:
+        if not self._options.augmentation.views or bag.tiling.xy_px is None:
+            return None
+        cells = self._grid.cells_at(bag.tiling.xy_px)
+        return embed_views(
+            open_encoder(self._spec, self._options, self._on_progress),
+            lambda row: read_tile(self._slide, self._grid, cells[row], self._spec.input_px),
+            len(cells),
+            bag.name,
+            self._options.augmentation,
+            self._on_progress,
+        )
+
+
+def embed_slide(
+    path: Path, name: str, spec: EncoderSpec, options: EmbedOptions, on_progress: OnProgress = quiet
+) -> Bag:
+    with open_slide(path) as slide:
+        embedding = SlideEmbedding(slide, spec, options, on_progress)
+        for _ in embedding.advance():
+            pass
+        bag = embedding.bag(name)
+        return replace(bag, views=embedding.views(bag))

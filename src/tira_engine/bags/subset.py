@@ -1,0 +1,63 @@
+"""Applying a region and a tile limit to a bag that is already embedded."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from tira_engine.arrays import Ints
+from tira_engine.bags.bag import Bag
+from tira_engine.bags.options import EmbedOptions
+from tira_engine.errors import NotAssessableError, TiraError
+from tira_engine.slides.order import balanced_order
+from tira_engine.slides.region import Region
+
+
+def restrict(bag: Bag, options: EmbedOptions) -> Bag:
+    slide = bag.tiling.slide
+    if options.mpp and slide and not math.isclose(options.mpp, slide.grid.mpp, rel_tol=0.01):
+        raise TiraError(
+            f"{bag.name} was embedded at {slide.grid.mpp:g} um/px, so --mpp {options.mpp:g} "
+            "cannot apply. Embed the slide again."
+        )
+    if options.precision == "exact" and bag.precision != "fp32":
+        raise TiraError(
+            f"{bag.name} was embedded in {bag.precision}. Embed it again with --precision exact."
+        )
+    if options.region is not None:
+        bag = _within(bag, options.region)
+    tiling = bag.tiling
+    if options.max_tiles is None or options.max_tiles >= tiling.count:
+        return bag
+    if tiling.xy_px is None or not tiling.tile_px:
+        order: Ints = np.random.default_rng(options.seed).permutation(tiling.count)
+    else:
+        order = balanced_order(tiling.xy_px[:, ::-1] // tiling.tile_px, options.seed)
+    return take(bag, np.sort(order[: options.max_tiles]), tiling.total)
+
+
+def _within(bag: Bag, region: Region) -> Bag:
+    tiling = bag.tiling
+    if tiling.xy_px is None or not tiling.tile_px:
+        raise TiraError(f"A region cannot be applied to {bag.name}: its tiles have no positions.")
+    region = region.on_plane(tiling.slide.bounds_origin_px if tiling.slide else (0, 0))
+    rows = np.flatnonzero(region.holds(tiling.xy_px + tiling.tile_px / 2))
+    if not len(rows):
+        raise NotAssessableError("The region holds no tissue. Check that it fits this slide.")
+    flawed = tiling.flawed[region.holds(tiling.flawed[:, :2] + tiling.tile_px / 2)]
+    part = take(bag, rows, math.ceil(len(rows) * tiling.total / tiling.count))
+    return replace(part, tiling=replace(part.tiling, flawed=flawed, is_region=True))
+
+
+def take(bag: Bag, rows: Ints, total: int) -> Bag:
+    """The bag of the given rows, standing for `total` tiles."""
+    old = bag.tiling
+    tiling = replace(
+        old,
+        count=len(rows),
+        total=total,
+        xy_px=None if old.xy_px is None else old.xy_px[rows],
+        files=tuple(old.files[row] for row in rows) if old.files else (),
+    )
+    views = None if bag.views is None else bag.views[:, rows]
+    return replace(bag, features=bag.features[rows], tiling=tiling, views=views)

@@ -1,0 +1,1 @@
+"""The `tira` command. Commands import the engine when run, so that `--help` is quick."""

@@ -1,0 +1,22 @@
+"""The engine's commands, as one application."""
+
+import typer
+
+from tira_engine.cli import evaluating, predicting, training, upkeep
+
+app = typer.Typer(
+    help="MSI and TMB from H&E whole-slide images. For research, not for diagnosis.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    predicting.predict,
+    predicting.embed,
+    predicting.describe,
+    training.train_tissue,
+    training.train,
+    evaluating.calibrate,
+    upkeep.cache,
+):
+    app.command()(command)

@@ -1,0 +1,74 @@
+"""What the commands print: progress bars, notes, and errors without a traceback."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import rich.progress
+import typer
+from rich.console import Console
+
+from tira_engine.errors import explain
+from tira_engine.progress import Progress
+
+# Users' names may hold square brackets, which must not be read as markup.
+_out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_err = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _out.print(message)
+
+
+def complain(message: str) -> None:
+    _err.print(message, style="red")
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End with status 1 and one message. TIRA_DEBUG=1 shows the traceback instead."""
+    try:
+        yield
+    except (typer.Exit, typer.BadParameter):
+        raise
+    except Exception as error:
+        if os.environ.get("TIRA_DEBUG"):
+            raise
+        complain(f"Error: {explain(error)}")
+        raise typer.Exit(1) from error
+
+
+class Bars:
+    """A progress callback that draws the current stage, with its time left."""
+
+    def __init__(self, display: rich.progress.Progress) -> None:
+        self._display = display
+        self._stage = ""
+        self._task = display.add_task("Starting", total=None)
+        self.remark = ""
+
+    def __call__(self, step: Progress) -> None:
+        if step.stage != self._stage:
+            self._display.remove_task(self._task)
+            self._task = self._display.add_task(step.stage, total=None)
+            self._stage = step.stage
+        self._display.update(
+            self._task,
+            completed=step.done,
+            total=step.total or None,
+            description=f"{self.remark} {step.stage}".strip(),
+        )
+
+
+@contextmanager
+def progress_bars() -> Iterator[Bars]:
+    columns = (
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.TaskProgressColumn(),
+        rich.progress.TimeRemainingColumn(),
+    )
+    with rich.progress.Progress(
+        *columns, console=_out, transient=True, refresh_per_second=4, disable=not _out.is_terminal
+    ) as display:
+        yield Bars(display)

@@ -1,0 +1,98 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tira_engine.encoders.registry import ENCODERS
+
+if TYPE_CHECKING:
+    from tira_engine.cohorts.labels import Labels
+
+
+class Precision(StrEnum):
+    auto = "auto"
+    exact = "exact"
+
+
+def _believable(mpp: float | None) -> float | None:
+    from tira_engine.errors import TiraError
+    from tira_engine.slides.resolution import resolve
+
+    try:
+        return None if mpp is None else resolve("", None, mpp).mpp
+    except TiraError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+def _known_encoder(name: str) -> str:
+    from tira_engine.encoders.registry import find_encoder
+    from tira_engine.errors import TiraError
+
+    try:
+        return find_encoder(name).name
+    except TiraError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+Inputs = Annotated[
+    list[Path],
+    typer.Argument(metavar="INPUT...", help="Slides, feature files, or folders of them."),
+]
+OutFolder = Annotated[Path, typer.Option("--out", help="The folder to write.", file_okay=False)]
+ModelFolder = Annotated[
+    Path | None, typer.Option("--model", help="A model folder.", show_default="the starter model")
+]
+EncoderName = Annotated[
+    str, typer.Option("--encoder", help=f"One of {', '.join(ENCODERS)}.", callback=_known_encoder)
+]
+EncoderDir = Annotated[
+    Path | None, typer.Option(help="A folder with the encoder's weights, in place of the hub.")
+]
+Mpp = Annotated[
+    float | None,
+    typer.Option(help="Microns per pixel, in place of what the file says.", callback=_believable),
+]
+MaxTiles = Annotated[
+    int | None, typer.Option(min=1, help="Use an even, seeded sample of this many tiles.")
+]
+PrecisionChoice = Annotated[
+    Precision, typer.Option(help="auto takes half precision where it is faster and faithful.")
+]
+NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor keep embeddings.")]
+TileFolders = Annotated[
+    bool, typer.Option("--tile-folders", help="Take each subfolder as one bag of tile images.")
+]
+Augment = Annotated[
+    int, typer.Option(min=0, help="Also embed this many restained, flipped views of each tile.")
+]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
+
+_LABELS = "Label table"
+LabelTable = Annotated[
+    Path, typer.Option("--labels", help="A CSV, TSV or xlsx table.", rich_help_panel=_LABELS)
+]
+SlideTable = Annotated[
+    Path | None,
+    typer.Option(help="A table that gives each slide's patient.", rich_help_panel=_LABELS),
+]
+Column = Annotated[
+    str | None,
+    typer.Option(help="The column's name.", show_default="recognized", rich_help_panel=_LABELS),
+]
+MsiCutoff = Annotated[
+    float | None,
+    typer.Option(help="The MSI score from which a tumor is MSI-H.", rich_help_panel=_LABELS),
+]
+
+
+def labels_from(context: typer.Context) -> "Labels":
+    """Read `--labels`, as the command's label options describe it."""
+    from dataclasses import fields
+
+    from tira_engine.cohorts.labels import LabelOptions, read_labels
+
+    given = {field.name: context.params.get(field.name) for field in fields(LabelOptions)}
+    return read_labels(context.params["labels"], LabelOptions(**given))

@@ -1,0 +1,175 @@
+"""`tira predict`, `tira embed` and `tira describe`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tira_engine.cli import options as o
+from tira_engine.cli.console import complain, plain_errors, progress_bars, say
+from tira_engine.encoders.registry import DEFAULT_ENCODER
+from tira_engine.errors import TiraError, explain
+
+if TYPE_CHECKING:
+    from tira_engine.prediction.result import Prediction
+
+
+@plain_errors()
+def predict(
+    inputs: o.Inputs,
+    out: o.OutFolder,
+    model: o.ModelFolder = None,
+    mpp: o.Mpp = None,
+    max_tiles: o.MaxTiles = None,
+    region: Annotated[
+        Path | None, typer.Option(help="QuPath annotations (GeoJSON) to include or exclude.")
+    ] = None,
+    min_tumor_mm2: Annotated[
+        float | None,
+        typer.Option(
+            min=0, help="Give no score below this much tumor.", show_default="the model's"
+        ),
+    ] = None,
+    precision: o.PrecisionChoice = o.Precision.auto,
+    no_cache: o.NoCache = False,
+    tile_folders: o.TileFolders = False,
+    encoder_dir: o.EncoderDir = None,
+    qupath_crop: Annotated[
+        bool,
+        typer.Option(help="GeoJSON is measured from the scanned area, as QuPath's default is."),
+    ] = True,
+    qupath_size: Annotated[
+        tuple[int, int] | None,
+        typer.Option(help="The width and height that QuPath shows, which settle --qupath-crop."),
+    ] = None,
+    seed: o.Seed = 42,
+) -> None:
+    """Score slides or feature files for MSI and TMB."""
+    from tira_engine.bags.inputs import find_inputs
+    from tira_engine.bags.options import EmbedOptions
+    from tira_engine.batch import PredictJob, predict_all
+    from tira_engine.export.qupath import is_cropped_view
+    from tira_engine.models.folder import load_model
+    from tira_engine.prediction.pipeline import Watch
+    from tira_engine.prediction.result import Status
+    from tira_engine.slides.region import read_region
+
+    items = find_inputs(inputs, tile_folders=tile_folders)
+    if qupath_size is not None:
+        qupath_crop = is_cropped_view(items[0].path, *qupath_size)
+    options = EmbedOptions(
+        mpp=mpp,
+        max_tiles=max_tiles,
+        region=read_region(region, from_bounds_origin=qupath_crop) if region else None,
+        precision=precision.value,
+        use_cache=not no_cache,
+        encoder_dir=encoder_dir,
+        seed=seed,
+    )
+    job = PredictJob(load_model(model), out, options, min_tumor_mm2, qupath_crop)
+    say(f"Model: {job.model.card.name}. {' '.join(job.model.card.summary())}")
+    failures = 0
+    with progress_bars() as bars:
+
+        def show(early: "Prediction") -> None:
+            bars.remark = f"[{headline(early)}]" if early.scores else ""
+
+        for result in predict_all(items, job, Watch(bars, show)):
+            bars.remark = ""
+            failures += result.status == Status.FAILED
+            report = complain if result.status == Status.FAILED else say
+            report(" ".join([f"{result.name}: {headline(result)}.", *result.notes]))
+    say(f"Results are in {out}")
+    if failures:
+        raise typer.Exit(1)
+
+
+def headline(result: "Prediction") -> str:
+    said = [
+        f"{task.upper()} {score.probability:.2f}"
+        + (
+            " ({:.2f} to {:.2f})".format(*score.interval)
+            if score.interval
+            else f", {score.verdict}"
+        )
+        for task, score in result.scores.items()
+    ]
+    return "; ".join(said) or result.status.replace("_", " ")
+
+
+@plain_errors()
+def embed(
+    inputs: o.Inputs,
+    out: o.OutFolder,
+    encoder: o.EncoderName = DEFAULT_ENCODER,
+    mpp: o.Mpp = None,
+    max_tiles: o.MaxTiles = None,
+    precision: o.PrecisionChoice = o.Precision.auto,
+    no_cache: o.NoCache = False,
+    tile_folders: o.TileFolders = False,
+    encoder_dir: o.EncoderDir = None,
+    augment: o.Augment = 0,
+    zoom: Annotated[
+        float, typer.Option(min=1, max=8, help="Magnify every other augmented view this much.")
+    ] = 1.0,
+    seed: o.Seed = 42,
+) -> None:
+    """Write one feature file a slide."""
+    from tira_engine.bags import inputs as sources
+    from tira_engine.bags.feature_file import write_bag
+    from tira_engine.bags.options import EmbedOptions
+    from tira_engine.encoders.augment import Augmentation
+    from tira_engine.files import safe_name
+
+    found = sources.find_inputs(inputs, tile_folders=tile_folders)
+    items = [item for item in found if item.kind != "features"]
+    if not items:
+        raise TiraError("These are feature files already. Give slides, or folders of them.")
+    options = EmbedOptions(
+        mpp=mpp,
+        max_tiles=max_tiles,
+        precision=precision.value,
+        use_cache=not no_cache,
+        encoder_dir=encoder_dir,
+        seed=seed,
+        augmentation=Augmentation(augment, zoom, seed),
+    )
+    out.mkdir(parents=True, exist_ok=True)
+    failures = 0
+    with progress_bars() as bars:
+        for item in items:
+            try:
+                bag = sources.embed(item, encoder, options, bars)
+                write_bag(bag, out / f"{safe_name(item.name)}.h5")
+                say(f"{item.name}: {bag.tiling.count:,} tiles")
+            except Exception as error:
+                failures += 1
+                complain(f"{item.name}: failed. {explain(error)}")
+    raise typer.Exit(1 if failures else 0)
+
+
+@plain_errors()
+def describe(
+    tables: Annotated[
+        list[Path],
+        typer.Argument(metavar="TILES.csv...", help="Tables of x, y and the p_ columns."),
+    ],
+    out: Annotated[Path, typer.Option(help="The CSV file to write.", dir_okay=False)],
+) -> None:
+    """Compute the descriptors from tile tables."""
+    from tira_engine.export.tables import describe_table, table_name, write_rows
+    from tira_engine.files import unique_name
+
+    if out.resolve() in {table.resolve() for table in tables}:
+        raise typer.BadParameter("It would overwrite one of the tables.", param_hint="--out")
+    rows = []
+    taken: set[str] = set()
+    for table in tables:
+        try:
+            rows.append(describe_table(table, unique_name(table_name(table), taken)))
+        except (TiraError, OSError) as error:
+            complain(f"Error: {explain(error)}")
+    if rows:
+        write_rows(rows, out)
+        say(f"Descriptors of {len(rows)} of {len(tables)} tables are in {out}")
+    raise typer.Exit(0 if len(rows) == len(tables) else 1)

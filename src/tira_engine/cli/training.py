@@ -1,0 +1,138 @@
+"""`tira train-tissue` and `tira train`."""
+
+from dataclasses import fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tira_engine.cli import options as o
+from tira_engine.cli.console import plain_errors, progress_bars, say
+from tira_engine.encoders.registry import DEFAULT_ENCODER
+from tira_engine.training.settings import TrainSettings
+
+_PAPER = TrainSettings()
+
+
+class SplitBy(StrEnum):
+    patient = "patient"
+    hospital = "hospital"
+
+
+def _tuning(text: str, least: float | None = None) -> Any:
+    return typer.Option(help=text, min=least, rich_help_panel="Optimization")
+
+
+@plain_errors()
+def train_tissue(
+    tiles: Annotated[
+        list[Path], typer.Argument(metavar="TILES...", help="Folders or zips of class folders.")
+    ],
+    out: o.OutFolder,
+    encoder: o.EncoderName = DEFAULT_ENCODER,
+    mpp: o.Mpp = None,
+    max_tiles: Annotated[
+        int | None, typer.Option(min=1, help="Use at most this many tiles of each class folder.")
+    ] = None,
+    augment: o.Augment = 1,
+    precision: o.PrecisionChoice = o.Precision.auto,
+    encoder_dir: o.EncoderDir = None,
+    seed: o.Seed = 42,
+) -> None:
+    """Train the tissue classifier from class folders, named as in NCT-CRC-HE-100K."""
+    from tira_engine.bags.options import EmbedOptions
+    from tira_engine.encoders.augment import Augmentation
+    from tira_engine.files import require_unused
+    from tira_engine.models.folder import save_tissue_model
+    from tira_engine.training import tissue
+
+    require_unused(out)
+    options = EmbedOptions(
+        mpp=mpp,
+        max_tiles=max_tiles,
+        precision=precision.value,
+        encoder_dir=encoder_dir,
+        seed=seed,
+        augmentation=Augmentation(augment, seed=seed),
+    )
+    with progress_bars() as bars:
+        model = tissue.train_tissue(tiles, encoder, options, bars)
+    save_tissue_model(model, out)
+    say("Tiles: " + ", ".join(f"{code} {count}" for code, count in model.card.tiles.items()))
+    say(f"The tissue classifier is in {out}")
+
+
+@plain_errors()
+def train(
+    context: typer.Context,
+    features: Annotated[
+        list[Path], typer.Argument(metavar="FEATURES...", help="Feature files, or folders of them.")
+    ],
+    labels: o.LabelTable,
+    out: o.OutFolder,
+    tissue: Annotated[
+        Path | None,
+        typer.Option(help="A tissue classifier or model folder.", show_default="the starter's"),
+    ] = None,
+    reference: Annotated[
+        str, typer.Option(help="The reference cohort; 'none'; or 'auto' for READ if there is one.")
+    ] = _PAPER.reference,
+    pool: Annotated[
+        list[str] | None,
+        typer.Option(help="Pool this tissue class alone, such as TUM. Repeatable."),
+    ] = None,
+    unlabelled: Annotated[
+        list[Path] | None,
+        typer.Option(help="Features of whole slides, cut into windows for stage 1."),
+    ] = None,
+    bag_size: Annotated[
+        int | None, typer.Option(min=1, help="Give every patient this many tiles.")
+    ] = None,
+    split_by: Annotated[
+        SplitBy, typer.Option(help="What a fold holds out whole.")
+    ] = SplitBy.patient,
+    min_tumor_mm2: Annotated[
+        float, typer.Option(min=0, help="The model gives no score below this much tumor.")
+    ] = _PAPER.min_tumor_mm2,
+    description: Annotated[str, typer.Option(help="What users should know of the model.")] = "",
+    seed: o.Seed = _PAPER.seed,
+    slide_table: o.SlideTable = None,
+    patient_column: o.Column = None,
+    msi_column: o.Column = None,
+    msi_cutoff: o.MsiCutoff = None,
+    tmb_column: o.Column = None,
+    cohort_column: o.Column = None,
+    folds: Annotated[int, _tuning("Folds, and so networks.", 2)] = _PAPER.folds,
+    epochs: Annotated[int, _tuning("Most epochs of stage 2.", 1)] = _PAPER.epochs,
+    patience: Annotated[
+        int, _tuning("For early stopping. 0 keeps the last epoch.", 0)
+    ] = _PAPER.patience,
+    learning_rate: Annotated[float, _tuning("Of stage 2.", 0)] = _PAPER.learning_rate,
+    weight_decay: Annotated[float, _tuning("Of stage 2.", 0)] = _PAPER.weight_decay,
+    bags_per_step: Annotated[int, _tuning("Of stage 2.", 1)] = _PAPER.bags_per_step,
+    max_tiles: Annotated[int, _tuning("The cap on a bag.", 1)] = _PAPER.max_tiles,
+    standardize: Annotated[bool, _tuning("Give every feature unit variance.")] = False,
+) -> None:
+    """Train a fold ensemble. The defaults are the paper's."""
+    from tira_engine.cohorts.cases import feature_files, gather_cohort
+    from tira_engine.models.card import STARTER_DIR
+    from tira_engine.models.folder import load_tissue_model
+    from tira_engine.training import ensemble
+
+    named = {field.name for field in fields(TrainSettings)}
+    chosen = {name: value for name, value in context.params.items() if name in named}
+    chosen |= {"split_by": split_by.value, "pooled_tissue": tuple(map(str.upper, pool or ()))}
+    settings = TrainSettings(**chosen)
+    cohort = gather_cohort(features, o.labels_from(context))
+    say("\n".join(cohort.account()))
+    data = ensemble.TrainingData(
+        cohort,
+        load_tissue_model(tissue or STARTER_DIR),
+        tuple(feature_files(unlabelled)) if unlabelled else (),
+    )
+    with progress_bars() as bars:
+        model = ensemble.train(
+            data, out, settings, description=description, on_progress=bars, on_note=say
+        )
+    say("\n".join([*model.card.summary(), f"The model is in {out}"]))

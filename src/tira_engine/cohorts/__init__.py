@@ -1,0 +1,1 @@
+"""Patients, their labels, and which files are theirs."""

@@ -1,0 +1,71 @@
+"""Joining feature files to the patients of a label table."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tira_engine.bags.inputs import find_inputs
+from tira_engine.cohorts.labels import Labels, Patient, class_counts
+from tira_engine.errors import TiraError
+from tira_engine.tasks import TASKS
+
+
+@dataclass(frozen=True)
+class Case:
+    patient: Patient
+    files: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The patients who have both features and an MSI label, and whatever was left over."""
+
+    cases: tuple[Case, ...]
+    files_without_patient: tuple[str, ...] = ()
+    patients_without_files: tuple[str, ...] = ()
+    patients_without_label: tuple[str, ...] = ()
+
+    def account(self) -> list[str]:
+        """Class counts, and every file and patient that could not be used."""
+        patients = [case.patient for case in self.cases]
+        files = sum(len(case.files) for case in self.cases)
+        counts = "; ".join(class_counts(patients, task) for task in TASKS)
+        left_over = {
+            "Files that match no patient": self.files_without_patient,
+            "Patients without a feature file": self.patients_without_files,
+            "Patients without an MSI label": self.patients_without_label,
+        }
+        return [
+            f"{len(patients)} patients, {files} files. {counts}.",
+            *(f"{what} ({len(ids)}): {', '.join(ids)}" for what, ids in left_over.items() if ids),
+        ]
+
+
+def feature_files(paths: Sequence[Path]) -> list[Path]:
+    files = [item.path for item in find_inputs(paths) if item.kind == "features"]
+    if not files:
+        named = ", ".join(map(str, paths))
+        raise TiraError(f"There are no feature files in {named}. Make them with `tira embed`.")
+    return files
+
+
+def gather_cohort(features: Sequence[Path], labels: Labels) -> Cohort:
+    files: defaultdict[Patient | None, list[Path]] = defaultdict(list)
+    for path in feature_files(features):
+        files[labels.patient_of(path.stem)].append(path)
+    strays = files.pop(None, [])
+    patients = sorted(labels.patients.values(), key=lambda patient: patient.id)
+    cohort = Cohort(
+        cases=tuple(Case(p, tuple(files[p])) for p in patients if p in files and p.msi is not None),
+        files_without_patient=tuple(path.name for path in strays),
+        patients_without_files=tuple(p.id for p in patients if p not in files),
+        patients_without_label=tuple(p.id for p in patients if p in files and p.msi is None),
+    )
+    if not cohort.cases:
+        example = f" A file is named {strays[0].name}." if strays else ""
+        raise TiraError(
+            "No feature file belongs to a patient with an MSI label. A file's name must begin with "
+            f"its patient's id, such as {patients[0].id}.{example}"
+        )
+    return cohort

@@ -1,0 +1,1 @@
+"""Tile encoders: what each one is, where its weights come from, and how it is run."""

@@ -1,0 +1,42 @@
+"""Errors whose messages are written for users: what happened, and what to do about it."""
+
+
+class TiraError(Exception):
+    """A failure that can be shown to the user as it is."""
+
+
+class SlideError(TiraError):
+    """A slide or an image cannot be read."""
+
+
+class ResolutionError(SlideError):
+    """A slide's microns per pixel are missing or cannot be believed."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return (
+            f"{self.problem} Give the microns per pixel with --mpp (about 0.5 for a 20x scan, "
+            "0.25 for 40x)."
+        )
+
+
+class NotAssessableError(TiraError):
+    """The input is readable, but no honest score can be given for it."""
+
+
+class CancelledError(TiraError):
+    """The user stopped the work before it had anything to show."""
+
+
+def explain(error: BaseException) -> str:
+    """One plain message for an error of any kind."""
+    if isinstance(error, TiraError):
+        return str(error)
+    if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+        return "The computer ran out of memory. Close other programs and try again."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
+    return f"Something unexpected went wrong ({type(error).__name__}: {error})."

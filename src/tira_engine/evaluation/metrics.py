@@ -1,0 +1,68 @@
+"""Discrimination, with patient-level bootstrap intervals."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tira_engine.arrays import Flags, Floats
+
+RESAMPLES = 10_000
+_CHUNK_ELEMENTS = 250_000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% percentile interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, value: float, resampled: Floats) -> "Estimate":
+        """Resamples in which the value has no meaning, such as those of one class, are skipped."""
+        valid = resampled[np.isfinite(resampled)]
+        low, high = np.percentile(valid, [2.5, 97.5]) if len(valid) else (np.nan, np.nan)
+        return cls(float(value), float(low), float(high))
+
+
+def resample_counts(patients: int, resamples: int = RESAMPLES, seed: int = 42) -> Iterator[Floats]:
+    """(R, patients) blocks that say how often each resample drew each patient."""
+    rng = np.random.default_rng(seed)
+    block = max(1, _CHUNK_ELEMENTS // patients)
+    for start in range(0, resamples, block):
+        rows = min(block, resamples - start)
+        drawn = rng.integers(0, patients, (rows, patients)) + np.arange(rows)[:, None] * patients
+        yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
+
+
+def weighted_auroc(truth: Flags, scores: Floats, counts: Floats) -> Floats:
+    """The AUROC of each row of `counts`, with ties counted as half. Sorts once for all rows."""
+    negatives = np.flatnonzero(~truth)[np.argsort(scores[~truth])]
+    passed = np.zeros((len(counts), len(negatives) + 1))
+    np.cumsum(counts[:, negatives], axis=1, out=passed[:, 1:])
+    below = np.searchsorted(scores[negatives], scores[truth], "left")
+    up_to = np.searchsorted(scores[negatives], scores[truth], "right")
+    positives = counts[:, truth]
+    wins = (positives * (passed[:, below] + passed[:, up_to])).sum(axis=1) / 2
+    with np.errstate(invalid="ignore"):
+        return np.asarray(wins / (positives.sum(axis=1) * passed[:, -1]))
+
+
+def auroc(truth: Flags, scores: Floats) -> float:
+    return float(weighted_auroc(truth, scores, np.ones((1, len(truth))))[0])
+
+
+def auroc_interval(truth: Flags, scores: Floats) -> Estimate:
+    resampled = [weighted_auroc(truth, scores, counts) for counts in resample_counts(len(truth))]
+    return Estimate.of(auroc(truth, scores), np.concatenate(resampled))
+
+
+def best_threshold(truth: Flags, scores: Floats) -> float:
+    """The cut with the best balanced accuracy, halfway between the two scores beside it."""
+    levels = np.unique(scores)
+    cuts = np.concatenate([levels[:1], (levels[:-1] + levels[1:]) / 2])
+    missed = np.searchsorted(np.sort(scores[truth]), cuts) / truth.sum()
+    cleared = np.searchsorted(np.sort(scores[~truth]), cuts) / (~truth).sum()
+    return float(cuts[np.argmax(cleared - missed)])

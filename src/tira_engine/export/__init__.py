@@ -1,0 +1,1 @@
+"""Results as tables, pictures, QuPath objects and reports."""

@@ -1,0 +1,76 @@
+"""What the viewer and the report show of a result: colored values, outlines and top tiles."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from tira_engine.arrays import Floats, Ints
+from tira_engine.prediction.result import Prediction
+from tira_engine.slides.quality import Flaw
+from tira_engine.tasks import POSITIVE_NAMES, TASKS
+
+INTERFACE_COLOR = "#00ffff"
+FLAW_COLORS = {Flaw.INK: "#000000", Flaw.BLUR: "#707070", Flaw.DAMAGE: "#ff00ff"}
+_ATTENTION_FLOOR = 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Heatmap:
+    """(N,) values, NaN where a tile has none, with limits that a few outliers cannot flatten."""
+
+    title: str
+    values: Floats
+    limits: tuple[float, float]
+    colormap: str
+    signed_for: str = ""
+
+    def end_labels(self, limits: tuple[float, float] | None = None) -> tuple[str, str]:
+        """What to write under the two ends of the color bar."""
+        if self.signed_for:
+            return f"against {self.signed_for}", f"for {self.signed_for}"
+        low, high = limits or self.limits
+        return f"{low:.2f}", f"{high:.2f}"
+
+    def colors(self, steps: int = 9) -> list[str]:
+        return [to_hex(colormaps[self.colormap](at)) for at in np.linspace(0, 1, steps)]
+
+
+def heatmaps(prediction: Prediction) -> dict[str, Heatmap]:
+    """The heatmaps that a result has, under the keys 'attention', 'msi' and 'tmb'."""
+    maps = prediction.maps
+    if maps.attention is None or maps.pooled is None:
+        return {}
+    values = np.where(maps.pooled, np.log10(np.maximum(maps.attention, _ATTENTION_FLOOR)), np.nan)
+    low, high = np.nanpercentile(values, [2, 99]).tolist()
+    high = max(high, low + 0.02)
+    found = {"attention": Heatmap("log10 attention", values, (low, high), "inferno")}
+    if maps.evidence is None:
+        return found
+    for task in prediction.scores:
+        values = np.where(maps.pooled, maps.evidence[:, TASKS.index(task)], np.nan)
+        reach = float(np.nanpercentile(np.abs(values), 95)) or 1.0
+        found[task] = Heatmap("Evidence", values, (-reach, reach), "coolwarm", POSITIVE_NAMES[task])
+    return found
+
+
+def top_tiles(prediction: Prediction, count: int, task: str = "msi") -> dict[str, Ints]:
+    """Rows of the most attended tiles, and of the most telling ones each way, by caption."""
+    found = heatmaps(prediction)
+    strengths = {}
+    if "attention" in found:
+        strengths["Most attended"] = 10 ** found["attention"].values
+    if task in found:
+        strengths[f"For {POSITIVE_NAMES[task]}"] = found[task].values
+        strengths[f"Against {POSITIVE_NAMES[task]}"] = -found[task].values
+    ranked = {caption: np.argsort(-values)[:count] for caption, values in strengths.items()}
+    return {caption: rows[strengths[caption][rows] > 0] for caption, rows in ranked.items()}
+
+
+def outline_px(xy_px: Ints, tile_px: int) -> Ints:
+    """(E, 2, 2) ends, as (x, y), of the tiles' edges that no two of them share."""
+    sides = tile_px * np.array([[0, 0, 1, 0], [0, 1, 1, 1], [0, 0, 0, 1], [1, 0, 1, 1]])
+    edges = (np.tile(xy_px, 2)[:, None] + sides).reshape(-1, 4)
+    distinct, uses = np.unique(edges, axis=0, return_counts=True)
+    return np.asarray(distinct[uses == 1].reshape(-1, 2, 2))

@@ -1,0 +1,126 @@
+"""Small pictures of a result, drawn on the slide's own pyramid: never its label or macro image."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import Normalize, to_rgba_array
+from PIL import Image, ImageDraw, ImageOps
+
+from tira_engine.arrays import Floats, Ints
+from tira_engine.bags.bag import SlideSource
+from tira_engine.bags.cache import content_digest
+from tira_engine.errors import SlideError
+from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
+from tira_engine.prediction.result import Prediction
+from tira_engine.slides.grid import read_overview
+from tira_engine.slides.opening import open_slide
+from tira_engine.slides.quality import Flaw
+from tira_engine.slides.slide import Box, Size, Slide
+from tira_engine.tissue import TISSUES
+
+_SIDE_PX = 700
+_OPACITY = 0.75
+
+
+def is_same_slide(slide: Slide, source: SlideSource, *, use_cache: bool = True) -> bool:
+    """Whether a result's tiles came from this slide, and not from another of the same name."""
+    return content_digest(slide.files(), remember=use_cache) == source.digest
+
+
+@contextmanager
+def slide_of(prediction: Prediction, *, use_cache: bool = True) -> Iterator[Slide | None]:
+    """The result's slide, or None if it has none, or it has moved or changed."""
+    source = prediction.tiling.slide
+    try:
+        slide = open_slide(source.path) if source else None
+    except (SlideError, OSError):
+        slide = None
+    if slide is None or source is None:
+        yield None
+        return
+    with slide:
+        yield slide if is_same_slide(slide, source, use_cache=use_cache) else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Canvas:
+    """A picture of the part of the slide that has tiles."""
+
+    image: Image.Image
+    origin_px: Ints
+    scale: float
+    tile_px: int
+
+    def painted(self, xy_px: Ints, rgba: Floats) -> Image.Image:
+        layer = Image.new("RGBA", self.image.size)
+        draw = ImageDraw.Draw(layer)
+        corners = np.hstack([xy_px, xy_px + self.tile_px]) - np.tile(self.origin_px, 2)
+        boxes = np.rint(corners * self.scale).astype(int).tolist()
+        colors = (255 * rgba * [1, 1, 1, _OPACITY]).astype(int).tolist()
+        for (left, top, right, bottom), color in zip(boxes, colors, strict=True):
+            draw.rectangle((left, top, max(left, right - 1), max(top, bottom - 1)), tuple(color))
+        return Image.alpha_composite(self.image.convert("RGBA"), layer).convert("RGB")
+
+    def outlined(self, image: Image.Image, xy_px: Ints) -> Image.Image:
+        draw = ImageDraw.Draw(image)
+        for ends in (outline_px(xy_px, self.tile_px) - self.origin_px) * self.scale:
+            draw.line(ends.ravel().tolist(), INTERFACE_COLOR, 2)
+        return image
+
+
+def _canvas(prediction: Prediction, xy_px: Ints, slide: Slide | None) -> _Canvas:
+    tiling = prediction.tiling
+    corners = np.concatenate([xy_px, tiling.flawed[:, :2]])
+    origin, end = corners.min(axis=0), corners.max(axis=0) + tiling.tile_px
+    scale = _SIDE_PX / float((end - origin).max())
+    width, height = np.maximum(1, np.rint((end - origin) * scale)).astype(int).tolist()
+    image = Image.new("RGB", (width, height), "white")
+    if slide is not None and tiling.slide is not None:
+        cell_px = int(np.ceil(scale * tiling.tile_px))
+        overview = Image.fromarray(read_overview(slide, tiling.slide.grid, cell_px))
+        left, top, right, bottom = (np.hstack([origin, end]) * cell_px / tiling.tile_px).tolist()
+        image = overview.crop((left, top, right, bottom)).resize(
+            image.size, Image.Resampling.LANCZOS
+        )
+    return _Canvas(image, origin, scale, tiling.tile_px)
+
+
+def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image.Image]:
+    """The pictures that a result has, of 'slide', 'tissue', 'attention', 'msi' and 'tmb'."""
+    tiling, maps = prediction.tiling, prediction.maps
+    if tiling.xy_px is None or not tiling.count or not tiling.tile_px:
+        return {}
+    canvas = _canvas(prediction, tiling.xy_px, slide)
+    pictures = {"slide": canvas.image} if slide else {}
+    if maps.probabilities is not None:
+        colors = [TISSUES[index].color for index in maps.probabilities.argmax(axis=1)]
+        colors += [FLAW_COLORS[Flaw(flaw)] for flaw in tiling.flawed[:, 2]]
+        corners = np.concatenate([tiling.xy_px, tiling.flawed[:, :2]])
+        pictures["tissue"] = canvas.painted(corners, to_rgba_array(colors))
+    for key, heatmap in heatmaps(prediction).items():
+        pictures[key] = canvas.painted(tiling.xy_px, _rgba(heatmap))
+    for key in {"tissue", "attention"} & set(pictures) if maps.interface is not None else ():
+        canvas.outlined(pictures[key], tiling.xy_px[maps.interface])
+    return pictures
+
+
+def _rgba(heatmap: Heatmap) -> Floats:
+    return np.asarray(colormaps[heatmap.colormap](Normalize(*heatmap.limits)(heatmap.values)))
+
+
+def tile_picture(slide: Slide, xy_px: Ints, tile_px: int, side_px: int) -> Image.Image:
+    x, y = xy_px.tolist()
+    box = Box(x, y, min(tile_px, slide.size.width_px - x), min(tile_px, slide.size.height_px - y))
+    return Image.fromarray(slide.read_scaled(box, Size(side_px, side_px)))
+
+
+def write_contact_sheet(prediction: Prediction, path: Path) -> None:
+    """The slide and its maps side by side, as one picture file."""
+    with slide_of(prediction) as slide:
+        pictures = list(map_pictures(prediction, slide).values())[:4]
+    sheet = np.hstack([np.asarray(ImageOps.expand(picture, 4, "white")) for picture in pictures])
+    Image.fromarray(sheet).save(path)

@@ -1,0 +1,140 @@
+"""Results as rows of `scores.csv`, `descriptors.csv` and `tiles.csv`; and tile tables read back."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tira_engine.arrays import Floats
+from tira_engine.errors import TiraError
+from tira_engine.prediction.result import Prediction
+from tira_engine.tables import Table, read_table, write_table
+from tira_engine.tasks import TASKS
+from tira_engine.tissue import CODES
+from tira_engine.topology.descriptors import describe, interface_measures
+from tira_engine.topology.names import MEASURES
+
+SCORES_FILE, DESCRIPTORS_FILE, TILES_FILE = "scores.csv", "descriptors.csv", "tiles.csv"
+PROBABILITY_COLUMNS = tuple(f"p_{code}" for code in CODES)
+Row = dict[str, object]
+
+
+def score_row(prediction: Prediction) -> Row:
+    scores = [prediction.scores.get(task) for task in TASKS]
+    row: Row = {"slide": prediction.name, "status": str(prediction.status)}
+    row |= {task: s.probability if s else math.nan for task, s in zip(TASKS, scores, strict=True)}
+    row |= {f"{task}_sd": s.sd if s else math.nan for task, s in zip(TASKS, scores, strict=True)}
+    tiling = prediction.tiling
+    row |= {"tiles": tiling.count, "tiles_total": tiling.total, "notes": " ".join(prediction.notes)}
+    row["partial"] = int(prediction.is_partial)
+    for task, score in zip(TASKS, scores, strict=True):
+        low, high = score.interval if score and score.interval else (math.nan, math.nan)
+        row |= {f"{task}_low": low, f"{task}_high": high}
+        row[f"{task}_threshold"] = score.cut if score else math.nan
+        row[f"{task}_call"] = score.verdict if score else ""
+    return row | {
+        "mpp": tiling.slide.grid.mpp if tiling.slide else math.nan,
+        "mpp_source": tiling.slide.mpp_source if tiling.slide else "",
+        "precision": prediction.precision,
+        "model": prediction.model.name,
+        "model_id": prediction.model.id,
+        "source": prediction.source,
+    }
+
+
+def descriptor_row(prediction: Prediction) -> Row:
+    return _descriptor_row(prediction.name, prediction.descriptors, prediction.is_partial)
+
+
+def _descriptor_row(name: str, values: Mapping[str, float], is_partial: bool) -> Row:
+    measures = {measure: values.get(measure, math.nan) for measure in MEASURES}
+    return {"slide": name, **measures, "partial": int(is_partial)}
+
+
+def write_rows(rows: Iterable[Row], path: Path) -> None:
+    write_table(pd.DataFrame(list(rows)), path)
+
+
+def tile_frame(prediction: Prediction) -> pd.DataFrame:
+    tiling, maps = prediction.tiling, prediction.maps
+    frame = pd.DataFrame(index=range(tiling.count))
+    frame[["x", "y"]] = np.nan if tiling.xy_px is None else tiling.xy_px
+    frame["size"] = tiling.tile_px or np.nan
+    known = maps.probabilities
+    frame["tissue"] = "" if known is None else np.array(CODES)[known.argmax(axis=1)]
+    frame[list(PROBABILITY_COLUMNS)] = np.nan if known is None else known
+    frame["attention"] = np.nan if maps.attention is None else maps.attention
+    for name, flags in (("interface", maps.interface), ("pooled", maps.pooled)):
+        frame[name] = np.nan if flags is None else flags.astype(int)
+    for column, task in enumerate(TASKS):
+        scored = maps.evidence is not None and task in prediction.scores
+        evidence = maps.evidence[:, column] if scored and maps.evidence is not None else np.nan
+        frame[f"{task}_evidence"] = evidence
+    frame["partial"] = int(prediction.is_partial)
+    if tiling.files:
+        frame["file"] = tiling.files
+    return frame
+
+
+def describe_table(path: Path | str, name: str | None = None) -> Row:
+    """A row of `descriptors.csv` from a tile table: `x`, `y` and the nine `p_` columns."""
+    path = Path(path)
+    table = read_table(path, ("x", "y", *PROBABILITY_COLUMNS))
+    probabilities = _probabilities(table)
+    partial = _optional(table, "partial")
+    is_partial = partial is not None and bool(partial.any())
+    topology = describe(probabilities, None if is_partial else _positions(table))
+    attention, pooled = _optional(table, "attention"), _optional(table, "pooled")
+    if attention is not None and (attention.min() < 0 or not attention.any()):
+        raise TiraError(f"{table.name}: attention must be weights of 0 or more, not logarithms.")
+    interface = interface_measures(
+        topology.interface, attention, None if pooled is None else pooled > 0
+    )
+    return _descriptor_row(
+        name or table_name(path), {**topology.descriptors, **interface}, is_partial
+    )
+
+
+def table_name(path: Path) -> str:
+    """A table's slide: its folder, where `tira predict` wrote it, and otherwise its stem."""
+    return path.resolve().parent.name if path.name.lower() == TILES_FILE else path.stem
+
+
+def _complete(table: Table, column: str, values: Floats) -> Floats:
+    for line in table.cells.index[np.isnan(values)]:
+        raise table.error(line, column, "is missing")
+    return values
+
+
+def _optional(table: Table, name: str) -> Floats | None:
+    """A column's numbers, or None if it is absent or wholly blank."""
+    column = table.find(name)
+    if column is None or np.isnan(values := table.numbers(column)).all():
+        return None
+    return _complete(table, column, values)
+
+
+def _probabilities(table: Table) -> Floats:
+    columns = [table.require(name) for name in PROBABILITY_COLUMNS]
+    values = np.stack([_complete(table, c, table.numbers(c)) for c in columns], axis=1)
+    wrong = (values.min(axis=1) < 0) | (np.abs(values.sum(axis=1) - 1) > 0.05)
+    for line in table.cells.index[wrong]:
+        raise TiraError(
+            f"{table.name}, line {line}: the p_ columns must be probabilities that sum to 1."
+        )
+    return values
+
+
+def _positions(table: Table) -> Floats | None:
+    x, y = (_optional(table, table.require(axis)) for axis in "xy")
+    if x is None or y is None:
+        return None
+    xy = np.stack([x, y], axis=1)
+    for line in table.cells.index[pd.DataFrame(xy).duplicated().to_numpy()]:
+        raise TiraError(
+            f"{table.name}, line {line} repeats an earlier tile's x and y. Give one table a slide, "
+            "and one row a tile."
+        )
+    return xy

@@ -1,0 +1,1 @@
+"""The networks of TIRA and the folders that hold them."""

@@ -1,0 +1,63 @@
+"""The frozen front of TIRA: direction suppression (Eq. 2) and the biology projector (Eq. 3, 8)."""
+
+import torch
+from torch import Tensor, nn
+
+BIOLOGY_WIDTH = 512
+
+
+def projector(width: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(width, 1024),
+        nn.LayerNorm(1024),
+        nn.GELU(),
+        nn.Linear(1024, BIOLOGY_WIDTH),
+        nn.LayerNorm(BIOLOGY_WIDTH),
+    )
+
+
+def topology_head(targets: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(BIOLOGY_WIDTH, 256), nn.ReLU(), nn.Dropout(0.1), nn.Linear(256, targets)
+    )
+
+
+class Adapter(nn.Module):
+    """Features to the inputs of a fold: the residual r, followed by the biology vector q.
+
+    A zero `direction` suppresses nothing, and with no `targets` there is no projector. `center`
+    and `scale` change nothing unless the model was trained on standardized features.
+    """
+
+    direction: Tensor
+    center: Tensor
+    scale: Tensor
+    target_mean: Tensor
+    target_sd: Tensor
+
+    def __init__(self, width: int, targets: int) -> None:
+        super().__init__()
+        self.register_buffer("direction", torch.zeros(width))
+        self.register_buffer("center", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+        self.register_buffer("target_mean", torch.zeros(targets))
+        self.register_buffer("target_sd", torch.ones(targets))
+        self.has_projector = targets > 0
+        if self.has_projector:
+            self.projector = projector(width)
+            self.topology_head = topology_head(targets)
+
+    def residual(self, features: Tensor) -> Tensor:
+        suppressed = features - (features @ self.direction)[..., None] * self.direction
+        return (suppressed - self.center) / self.scale
+
+    def forward(self, features: Tensor) -> Tensor:
+        residual = self.residual(features)
+        if not self.has_projector:
+            return residual
+        return torch.cat([residual, self.projector(residual)], dim=-1)
+
+    def predict_targets(self, mean_features: Tensor) -> Tensor:
+        """The stage 1 targets, in their own units, from a slide's mean feature vector."""
+        standardized: Tensor = self.topology_head(self.projector(self.residual(mean_features)))
+        return standardized * self.target_sd + self.target_mean

@@ -1,0 +1,146 @@
+"""`model.json` and `tissue.json`: what a model is, what it was trained on and how well it did."""
+
+import hashlib
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import from_json
+
+from tira_engine.encoders.recipe import Recipe
+from tira_engine.errors import TiraError
+from tira_engine.tasks import POSITIVE_NAMES
+
+FORMAT_VERSION = 1
+MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
+STARTER_DIR = Path(__file__).parent / "starter"
+RESEARCH_ONLY = "For research, not for diagnosis."
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Task = Literal["msi", "tmb"]
+TissueCode = Literal["ADI", "BACK", "DEB", "LYM", "MUC", "MUS", "NORM", "STR", "TUM"]
+WeightName = Annotated[str, Field(pattern=r"^\w+\.safetensors$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class TissueCard(Record):
+    """A tissue classifier: its training tiles by class, and the limit of what it finds familiar."""
+
+    tiles: dict[TissueCode, int]
+    max_strangeness: float
+
+
+class RuleOut(Record):
+    """A site's own threshold: a score below it is called unlikely to be positive."""
+
+    threshold: Share
+    target_sensitivity: Share
+    sensitivity: Share
+    sensitivity_low: Share
+    specificity: Share
+    tests_saved: Share
+    patients: int
+    positives: int
+
+
+class TaskCard(Record):
+    """Out-of-fold results on the source patients, with a 95% bootstrap interval."""
+
+    threshold: Share
+    auroc: Share
+    auroc_low: Share
+    auroc_high: Share
+    patients: int
+    positives: int
+    rule_out: RuleOut | None = None
+
+
+class TrainingCard(Record):
+    patients: tuple[str, ...]
+    cohorts: dict[str, int]
+    reference: str | None
+    stage1_samples: int
+    settings: dict[str, Any]
+    software: str
+
+
+class FolderCard(Record):
+    """`weights` maps each weight file to its SHA-256."""
+
+    format_version: int = FORMAT_VERSION
+    recipe: Recipe
+    weights: dict[WeightName, str] = {}
+
+
+class TissueFolderCard(FolderCard):
+    tissue: TissueCard
+
+
+class ModelCard(FolderCard):
+    name: str
+    description: str = ""
+    method: str
+    folds: Annotated[int, Field(ge=1, le=100)]
+    stage1_targets: tuple[str, ...]
+    tissue: TissueCard | None
+    pooled_tissue: tuple[TissueCode, ...]
+    min_tumor_mm2: Annotated[float, Field(ge=0)]
+    tasks: dict[Task, TaskCard]
+    training: TrainingCard
+
+    @property
+    def weights_id(self) -> str:
+        """Names the weights, and so the scores: a calibrated copy has the same id."""
+        return hashlib.sha256(repr(sorted(self.weights.items())).encode()).hexdigest()[:8]
+
+    def performance(self, task: Task) -> str:
+        card = self.tasks[task]
+        return (
+            f"{task.upper()} AUROC {card.auroc:.2f} (95% CI {card.auroc_low:.2f} to "
+            f"{card.auroc_high:.2f}), cross-validated on {card.patients} patients, "
+            f"{card.positives} {POSITIVE_NAMES[task]}."
+        )
+
+    def summary(self) -> list[str]:
+        """What the model is, in a few plain sentences."""
+        pooled = ", ".join(self.pooled_tissue) or "all"
+        lines = [
+            self.description,
+            f"{self.method.upper()}, {self.folds} folds, on {self.recipe.encoder} with "
+            f"{self.recipe.tile_um:g} um tiles; pools {pooled} tiles.",
+            *(self.performance(task) for task in self.tasks),
+        ]
+        if rule := self.tasks["msi"].rule_out:
+            lines.append(
+                f"Calibrated on {rule.patients} local patients ({rule.positives} MSI-H): scores "
+                f"below {rule.threshold:.3f} rule out with sensitivity {rule.sensitivity:.0%} "
+                f"(at least {rule.sensitivity_low:.0%}, with 95% confidence)."
+            )
+        return [line for line in (*lines, RESEARCH_ONLY) if line]
+
+
+Card = TypeVar("Card", bound=FolderCard)
+
+
+def read_card(path: Path, kind: type[Card]) -> Card:
+    if not path.is_file():
+        raise TiraError(f"{path.parent} is not a model folder: it has no {path.name}.")
+    try:
+        content = from_json(path.read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise TiraError(f"{path} was written by a newer napari-tira. Upgrade to open it.")
+        return kind.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise TiraError(f"{path} is damaged: {place}: {first['msg']}.") from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise TiraError(f"{path} is damaged: {error}.") from error
+
+
+def read_model_card(folder: Path | str | None = None) -> ModelCard:
+    """The card of a model folder, or of the starter model. No weights are read."""
+    return read_card(Path(folder or STARTER_DIR) / MODEL_FILE, ModelCard)

@@ -1,0 +1,1 @@
+"""From a slide or a bag to a result."""

@@ -1,0 +1,47 @@
+"""Running the folds of a model on one bag."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from tira_engine.arrays import Flags, Floats
+from tira_engine.models.folder import Model
+from tira_engine.tissue import CODES
+
+_CHUNK_TILES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class EnsembleOutput:
+    """`folds` is (F, 2) probabilities; `attention` is (N,), the mean of the folds' weights.
+
+    `evidence` is (N, 2): how far the ensemble's probability falls when a tile is taken out.
+    """
+
+    folds: Floats
+    attention: Floats
+    evidence: Floats | None
+
+
+def pooled_tiles(probabilities: Floats, pooled_tissue: Sequence[str]) -> Flags:
+    """The tiles of the classes that a model pools; all of them if it names none."""
+    wanted = [CODES.index(code) for code in pooled_tissue or CODES]
+    return np.isin(probabilities.argmax(axis=1), wanted)
+
+
+@torch.inference_mode()
+def run_ensemble(model: Model, features: Floats) -> EnsembleOutput:
+    chunks = torch.from_numpy(features).split(_CHUNK_TILES)
+    tiles = torch.cat([model.adapter(chunk) for chunk in chunks])
+    outputs = [fold(tiles[None]) for fold in model.folds]
+    logits = np.stack([output.logits[0].double().numpy() for output in outputs])
+    attention = np.mean([output.attention[0].double().numpy() for output in outputs], axis=0)
+    drops = [fold.logit_drops(tiles) for fold in model.folds] if len(tiles) > 1 else [None]
+    known = [drop.numpy() for drop in drops if drop is not None]
+    evidence = None
+    if known:
+        evidence = (expit(logits)[:, None] - expit(logits[:, None] - np.stack(known))).mean(axis=0)
+    return EnsembleOutput(expit(logits), attention / attention.sum(), evidence)

@@ -1,0 +1,103 @@
+"""The one way from an input to a result."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tira_engine.bags.from_slide import SlideEmbedding
+from tira_engine.bags.inputs import Input, embed
+from tira_engine.bags.options import EmbedOptions
+from tira_engine.encoders.registry import find_encoder
+from tira_engine.errors import CancelledError, NotAssessableError
+from tira_engine.models.folder import Model, load_model
+from tira_engine.prediction.result import ModelStamp, Prediction, Status
+from tira_engine.prediction.scoring import score_bag
+from tira_engine.progress import OnProgress, Progress, quiet
+from tira_engine.slides.opening import open_slide
+
+FIRST_SCORE_TILES = 128
+_UPDATE_EVERY_S = 1.5
+# Provisional scores wait this many times their own cost, so they slow the run by little.
+_UPDATE_SPACING = 25
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Ways to follow a prediction. Setting `stop` ends it with a partial result."""
+
+    on_progress: OnProgress = quiet
+    on_provisional: Callable[[Prediction], None] | None = None
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+def predict(
+    source: Input | Path | str,
+    model: Model | Path | str | None = None,
+    options: EmbedOptions | None = None,
+    *,
+    min_tumor_mm2: float | None = None,
+    watch: Watch | None = None,
+) -> Prediction:
+    """Score a slide, a feature file or a folder of tile images, by default with the starter model.
+
+    An input that cannot honestly be scored gives a `not_assessable` result. One that cannot be
+    read raises `TiraError`, as does a stop before any tile is embedded.
+    """
+    item, options, watch = Input.at(source), options or EmbedOptions(), watch or Watch()
+    model = model if isinstance(model, Model) else load_model(model)
+    try:
+        if item.kind == "slide":
+            prediction = _predict_slide(item, model, options, min_tumor_mm2, watch)
+        else:
+            bag = embed(item, model.card.recipe.encoder, options, _cancellable(watch))
+            prediction = score_bag(bag, model, min_tumor_mm2)
+    except NotAssessableError as error:
+        stamp = ModelStamp.of(model.card)
+        prediction = Prediction(item.name, Status.NOT_ASSESSABLE, stamp, notes=(str(error),))
+    return replace(prediction, source=str(item.path.resolve()))
+
+
+def _cancellable(watch: Watch) -> OnProgress:
+    def report(progress: Progress) -> None:
+        if watch.stop.is_set():
+            raise CancelledError("Stopped before any tile was embedded.")
+        watch.on_progress(progress)
+
+    return report
+
+
+def _predict_slide(
+    item: Input, model: Model, options: EmbedOptions, min_tumor_mm2: float | None, watch: Watch
+) -> Prediction:
+    spec = find_encoder(model.card.recipe.encoder)
+    model.card.recipe.require_same(
+        spec.recipe, of=f"this version's {spec.name}", needed_by="the model"
+    )
+    with open_slide(item.path) as slide:
+        embedding = SlideEmbedding(slide, spec, options, _cancellable(watch))
+
+        def score() -> Prediction:
+            prediction = score_bag(embedding.bag(item.name), model, min_tumor_mm2)
+            return replace(prediction, source=str(item.path.resolve()))
+
+        try:
+            _advance(embedding, score, watch)
+        except CancelledError:
+            if not embedding.seen():
+                raise
+        watch.on_progress(Progress("Scoring"))
+        return score()
+
+
+def _advance(embedding: SlideEmbedding, score: Callable[[], Prediction], watch: Watch) -> None:
+    due_at = 0.0
+    with closing(embedding.advance()) as steps:
+        for seen in steps:
+            if watch.on_provisional and seen >= FIRST_SCORE_TILES and time.monotonic() >= due_at:
+                started = time.monotonic()
+                watch.on_provisional(score())
+                cost_s = time.monotonic() - started
+                due_at = time.monotonic() + max(_UPDATE_EVERY_S, _UPDATE_SPACING * cost_s)

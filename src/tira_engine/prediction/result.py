@@ -1,0 +1,139 @@
+"""The frozen result that the viewer, the command line and the API all get."""
+
+import statistics
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from tira_engine.arrays import Flags, Floats
+from tira_engine.bags.bag import Tiling
+from tira_engine.errors import explain
+from tira_engine.models.card import ModelCard
+from tira_engine.prediction.sampling import SETTLED_WITHIN
+from tira_engine.tasks import POSITIVE_NAMES
+
+
+class Status(StrEnum):
+    OK = "ok"
+    NOT_ASSESSABLE = "not_assessable"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class ModelStamp:
+    """Which model gave a result. `id` names its weights."""
+
+    name: str
+    id: str
+    summary: tuple[str, ...]
+
+    @classmethod
+    def of(cls, card: ModelCard) -> "ModelStamp":
+        return cls(card.name, card.weights_id, tuple(card.summary()))
+
+
+@dataclass(frozen=True)
+class Score:
+    """One biomarker. `interval` is given only for a sample of the tiles.
+
+    `rule_out` is a site's own threshold, which only a calibrated model has.
+    """
+
+    task: str
+    folds: tuple[float, ...]
+    threshold: float
+    interval: tuple[float, float] | None = None
+    rule_out: float | None = None
+
+    @property
+    def probability(self) -> float:
+        return statistics.fmean(self.folds)
+
+    @property
+    def sd(self) -> float:
+        return statistics.pstdev(self.folds)
+
+    @property
+    def folds_above(self) -> int:
+        return sum(fold >= self.cut for fold in self.folds)
+
+    @property
+    def is_settled(self) -> bool:
+        ends = self.interval or ()
+        return all(abs(end - self.probability) <= SETTLED_WITHIN for end in ends)
+
+    @property
+    def can_rule_out(self) -> bool:
+        """A site's threshold was set on complete results, and so does not hold for a sample."""
+        return self.rule_out is not None and self.interval is None
+
+    @property
+    def cut(self) -> float:
+        """The threshold that the verdict rests on."""
+        return self.rule_out if self.rule_out is not None and self.can_rule_out else self.threshold
+
+    @property
+    def details(self) -> str:
+        folds = " ".join(f"{fold:.2f}" for fold in self.folds)
+        kind = "Rule-out threshold" if self.can_rule_out else "Threshold"
+        spread = (
+            " Sampling interval {:.2f} to {:.2f}.".format(*self.interval) if self.interval else ""
+        )
+        return f"{kind} {self.cut:.2f}. Folds {folds}.{spread}"
+
+    @property
+    def verdict(self) -> str:
+        name = POSITIVE_NAMES[self.task]
+        if self.can_rule_out:
+            return f"{name} unlikely" if self.probability < self.cut else f"{name} not ruled out"
+        if self.interval and self.interval[0] < self.threshold <= self.interval[1]:
+            return "too near the threshold to say yet"
+        side = "above" if self.probability >= self.threshold else "below"
+        return f"{side} the model's threshold"
+
+
+@dataclass(frozen=True, eq=False)
+class TileMaps:
+    """Values for each of the N tiles, None where they are not known.
+
+    `probabilities` is (N, 9). `attention` sums to 1 and is 0 on tiles that are not `pooled`.
+    `evidence` is (N, 2), for MSI and TMB: the fall in the score if that tile were taken out.
+    """
+
+    probabilities: Floats | None = None
+    pooled: Flags | None = None
+    attention: Floats | None = None
+    interface: Flags | None = None
+    evidence: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """`scores` is empty unless the status is ok; otherwise the first note is the reason."""
+
+    name: str
+    status: Status
+    model: ModelStamp
+    source: str = ""
+    notes: tuple[str, ...] = ()
+    scores: Mapping[str, Score] = field(default_factory=dict)
+    descriptors: Mapping[str, float] = field(default_factory=dict)
+    tiling: Tiling = field(default_factory=lambda: Tiling(0, 0))
+    maps: TileMaps = field(default_factory=TileMaps)
+    precision: str = ""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.tiling.is_partial
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.scores) and all(score.is_settled for score in self.scores.values())
+
+
+def failure(name: str, path: Path, card: ModelCard, error: Exception) -> Prediction:
+    """The result that stands in a batch for an input that raised."""
+    return Prediction(
+        name, Status.FAILED, ModelStamp.of(card), str(path.resolve()), (explain(error),)
+    )

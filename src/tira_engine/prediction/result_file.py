@@ -1,0 +1,45 @@
+"""`result.h5`: a whole result, which the viewer can show again without the model."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from tira_engine.bags import container
+from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
+
+RESULT_FILE = "result.h5"
+_KIND = "result"
+
+
+def write_result(prediction: Prediction, path: Path) -> None:
+    header = {
+        "name": prediction.name,
+        "status": prediction.status,
+        "model": asdict(prediction.model),
+        "source": prediction.source,
+        "notes": prediction.notes,
+        "scores": [asdict(score) for score in prediction.scores.values()],
+        "descriptors": dict(prediction.descriptors),
+        "precision": prediction.precision,
+    }
+    container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
+
+
+def read_result(path: Path | str) -> Prediction:
+    with container.opened(Path(path), _KIND) as file:
+        header = container.read_header(file, _KIND)
+        scores = TypeAdapter(list[Score]).validate_python(header["scores"])
+        maps = {field.name: container.read_array(file, field.name) for field in fields(TileMaps)}
+        return Prediction(
+            name=header["name"],
+            status=Status(header["status"]),
+            model=TypeAdapter(ModelStamp).validate_python(header["model"]),
+            source=header["source"],
+            notes=tuple(header["notes"]),
+            scores={score.task: score for score in scores},
+            descriptors=header["descriptors"],
+            tiling=container.read_tiling(file, header),
+            maps=TileMaps(**maps),
+            precision=header["precision"],
+        )

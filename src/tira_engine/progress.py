@@ -1,0 +1,32 @@
+"""How long work reports its progress. The engine owns the totals."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` of `total` steps of a named stage. A total of 0 means that it is unknown."""
+
+    stage: str
+    done: int = 0
+    total: int = 0
+
+
+# A callback may raise to abandon the work.
+OnProgress = Callable[[Progress], None]
+
+
+def quiet(_: Progress) -> None:
+    """The callback that reports nothing."""
+
+
+def track(items: Sequence[T], stage: str, on_progress: OnProgress) -> Iterator[T]:
+    """Yield the items, reporting each one as a step."""
+    for done, item in enumerate(items):
+        on_progress(Progress(stage, done, len(items)))
+        yield item
+    on_progress(Progress(stage, len(items), len(items)))

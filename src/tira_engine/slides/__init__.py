@@ -1,0 +1,1 @@
+"""Reading slides, their resolution, the tissue mask and the tile grid."""

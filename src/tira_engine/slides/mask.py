@@ -1,0 +1,86 @@
+"""Which tiles hold tissue.
+
+A threshold on color alone loses fat, which is glass crossed by thin membranes. So the mask joins
+two cues: pixels that are stained, and a mesh of fine dark lines. Scanner stripes are neither
+colored nor fine.
+"""
+
+import numpy as np
+from scipy import ndimage
+
+from tira_engine.arrays import Flags, Floats, Pixels
+
+OVERVIEW_MPP = 8.0
+_MIN_COVER = 0.4
+_MIN_FRAGMENT_MM2 = 0.08
+_MIN_CHROMA = 10
+_MIN_SHADE = 45
+_MIN_LINE_DEPTH = 5
+_MIN_MESH_DENSITY = 0.1
+_MESH_WINDOW_PX = 15
+_MIN_STAINED_SHARE = 0.02
+_BLACK = 24
+
+
+def tissue_mask(overview: Pixels, cell_px: int, tile_mm2: float) -> Flags:
+    """(rows, cols): the tiles to keep, from an overview at about `OVERVIEW_MPP`."""
+    padding = _black_padding(overview)
+    stained = stained_pixels(overview) & ~padding
+    mesh = _mesh(overview[..., 1], ignore=padding | ndimage.maximum_filter(stained, 3))
+    # Closing joins gland lumens to the tissue around them. The mesh is a blurred density, and so
+    # already reaches as far past its edge as the dilation does.
+    solid = ndimage.minimum_filter(ndimage.maximum_filter(stained, 7) | mesh, 7)
+    covered = _cell_means(solid, cell_px) >= _MIN_COVER
+    return _without_specks(covered, _cell_means(stained, cell_px), tile_mm2)
+
+
+def stained_pixels(overview: Pixels) -> Flags:
+    """Pixels whose color, or failing that whose darkness, sets them apart from the glass."""
+    red, green, blue = (
+        np.int16(level) - overview[..., channel] for channel, level in enumerate(_glass(overview))
+    )
+    darkest = np.maximum(np.maximum(red, green), blue)
+    lightest = np.minimum(np.minimum(red, green), blue)
+    return np.asarray((darkest - lightest >= _MIN_CHROMA) & (darkest > 0) | (lightest > _MIN_SHADE))
+
+
+def _glass(overview: Pixels) -> Floats:
+    """The commonest color among flat, light, nearly grey patches; white if there are none."""
+    height, width = (side // 4 * 4 for side in overview.shape[:2])
+    stride = max(1, height // 1000)
+    patches = overview[:height, :width].reshape(height // 4, 4, width // 4, 4, 3)
+    patches = patches[::stride, :, ::stride].transpose(0, 2, 4, 1, 3).reshape(-1, 3, 16)
+    colors = patches[..., 0]
+    flat = np.ptp(patches[:, 1], axis=1) <= 4
+    glass = colors[flat & (colors.min(axis=1) > 150) & (np.ptp(colors, axis=1) < 30)]
+    # Pure white is what scanners put where they did not scan.
+    scanned = glass[glass.min(axis=1) < 254]
+    if len(scanned) < 0.005 * len(patches) + 1:
+        return np.full(3, 255.0)
+    return np.asarray(np.median(scanned, axis=0))
+
+
+def _black_padding(overview: Pixels) -> Flags:
+    black = np.maximum(np.maximum(overview[..., 0], overview[..., 1]), overview[..., 2]) < _BLACK
+    return ndimage.maximum_filter(ndimage.minimum_filter(black, 5), 9) if black.any() else black
+
+
+def _mesh(green: Pixels, ignore: Flags) -> Flags:
+    lines = (ndimage.black_tophat(green, (5, 5)) >= _MIN_LINE_DEPTH) & ~ignore
+    density = ndimage.uniform_filter(lines.astype(np.float32), _MESH_WINDOW_PX)
+    return density >= _MIN_MESH_DENSITY
+
+
+def _cell_means(pixels: Flags, cell_px: int) -> Floats:
+    rows, cols = pixels.shape[0] // cell_px, pixels.shape[1] // cell_px
+    return np.asarray(pixels.reshape(rows, cell_px, cols, cell_px).mean(axis=(1, 3)))
+
+
+def _without_specks(covered: Flags, stained_share: Floats, tile_mm2: float) -> Flags:
+    """Drop fragments that are tiny or unstained: one far away would rescale every descriptor."""
+    fragments, count = ndimage.label(covered, np.ones((3, 3)))
+    tiles = np.bincount(fragments.ravel(), minlength=count + 1)
+    stained_tiles = np.bincount(fragments.ravel(), stained_share.ravel(), count + 1)
+    keep = (tiles * tile_mm2 >= _MIN_FRAGMENT_MM2) & (stained_tiles >= _MIN_STAINED_SHARE * tiles)
+    keep[0] = False
+    return np.asarray(keep[fragments])

@@ -1,0 +1,88 @@
+"""Judging pixels before any model sees them: flawed tiles, and images that are not H&E."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from tira_engine.arrays import Pixels
+
+JUDGED_PX = 224
+_MIN_INK_SHARE = 0.12
+# Fine detail over coarse structure. Sharp tiles give 0.55 to 2.5; a 1 um Gaussian blur gives 0.36.
+_MIN_SHARPNESS = 0.4
+_MIN_STRUCTURE = 6.0
+_MIN_COLORED_SHARE = 0.1
+_MIN_EOSIN_SHARE = 0.25
+_MAX_BROWN_SHARE = 0.3
+
+
+class Flaw(IntEnum):
+    """Why a tile was left out. The numbers are stored in files."""
+
+    NONE = 0
+    INK = 1
+    BLUR = 2
+    DAMAGE = 3
+
+
+FLAW_LABELS = {Flaw.INK: "Pen ink", Flaw.BLUR: "Blur", Flaw.DAMAGE: "Unreadable"}
+
+
+def flaw_of(rgb: Pixels) -> Flaw:
+    image = Image.fromarray(rgb).resize((JUDGED_PX, JUDGED_PX), Image.Resampling.BICUBIC)
+    if _ink_share(image) >= _MIN_INK_SHARE:
+        return Flaw.INK
+    return Flaw.BLUR if _is_blurred(image) else Flaw.NONE
+
+
+def _ink_share(image: Image.Image) -> float:
+    """Green, blue and black ink. Red ink cannot be told from blood, and is left."""
+    red, green, blue = np.moveaxis(np.asarray(image.reduce(4), np.int16), -1, 0)
+    # Both stains absorb green at least as strongly as red, so tissue is never much greener.
+    greenish = green - red > 22
+    bluish = (blue - red > 85) & (red - green < 25)
+    # Crowded nuclei are as dark as ink, but have light between them.
+    black = ndimage.maximum_filter(np.maximum(np.maximum(red, green), blue), 9) < 72
+    return float(np.mean(greenish | bluish | black))
+
+
+def _is_blurred(image: Image.Image) -> bool:
+    # Red shows nuclei best. Full-size detail is skipped, since compression noise lives there.
+    fine = _halved(image.getchannel("R").convert("F"))
+    detail, structure = (_edge_strength(scale) for scale in (fine, _halved(_halved(fine))))
+    return structure >= _MIN_STRUCTURE and detail < _MIN_SHARPNESS * structure
+
+
+def _halved(image: Image.Image) -> Image.Image:
+    return image.resize((image.width // 2, image.height // 2), Image.Resampling.BILINEAR)
+
+
+def _edge_strength(image: Image.Image) -> float:
+    return float(np.sqrt(np.mean(ndimage.laplace(np.asarray(image))[1:-1, 1:-1] ** 2)))
+
+
+def is_dark_field(overview: Pixels) -> bool:
+    """Whether an image is light on black, as fluorescence is, rather than lit from behind."""
+    sample = overview[::3, ::3]
+    lit = sample[sample.max(axis=-1) > 30]
+    # Transmitted light always leaves some pixels bright in every channel.
+    return len(lit) > 0 and float(np.percentile(lit.min(axis=-1), 90)) < 50
+
+
+def stain_problem(tiles: Sequence[Pixels]) -> str | None:
+    """Why the tiles do not look like H&E, or None if they do."""
+    pixels = np.concatenate([tile[::4, ::4].reshape(-1, 3) for tile in tiles]).astype(np.int16)
+    pixels = pixels[pixels.min(axis=1) < 225]
+    chroma = np.ptp(pixels, axis=1)
+    colored = chroma >= 10
+    if not colored.any() or colored.mean() < _MIN_COLORED_SHARE:
+        return "The image is greyscale or nearly so, and H&E color is needed."
+    (red, green, blue), chroma = pixels[colored].T, chroma[colored]
+    eosin = (red - green >= 0.2 * chroma) & (blue - green > -0.15 * chroma)
+    brown = (red >= green) & (green - blue >= 0.25 * chroma)
+    if eosin.mean() < _MIN_EOSIN_SHARE or brown.mean() > _MAX_BROWN_SHARE:
+        return "The colors are not those of H&E. This may be IHC or a special stain."
+    return None

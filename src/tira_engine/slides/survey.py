@@ -1,0 +1,70 @@
+"""The first look at a slide: where its tissue is, and whether it can be scored at all."""
+
+import numpy as np
+
+from tira_engine.arrays import Ints, Pixels
+from tira_engine.errors import NotAssessableError, SlideError
+from tira_engine.progress import OnProgress, quiet
+from tira_engine.slides.grid import Grid, read_overview, read_tile
+from tira_engine.slides.mask import OVERVIEW_MPP, tissue_mask
+from tira_engine.slides.order import balanced_order
+from tira_engine.slides.quality import JUDGED_PX, Flaw, flaw_of, is_dark_field, stain_problem
+from tira_engine.slides.slide import Slide
+from tira_engine.threads import map_ahead
+
+MAX_UPSAMPLING = 2.4
+_SAMPLED_TILES = 64
+_MAX_BLURRED_SHARE = 0.75
+
+
+def require_fine_enough(mpp: float, needed_mpp: float) -> None:
+    if mpp > MAX_UPSAMPLING * needed_mpp:
+        raise NotAssessableError(
+            f"The scan is too coarse: {mpp:.3g} um/px, where {needed_mpp:g} is wanted and "
+            f"{MAX_UPSAMPLING * needed_mpp:g} is the limit. Scan at 20x or 40x."
+        )
+
+
+def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Ints:
+    """(N, 2) cells that hold tissue, in reading order. Refuses what is not a usable H&E scan."""
+    if not all(grid.shape):
+        raise NotAssessableError(
+            f"No tissue was found: the image is smaller than one tile of {grid.tile_um:.0f} um."
+        )
+    cell_px = round(grid.tile_um / OVERVIEW_MPP)
+    overview = read_overview(slide, grid, cell_px, on_progress)
+    if is_dark_field(overview):
+        raise NotAssessableError(
+            "The image is light on black, like fluorescence. A brightfield H&E scan is needed."
+        )
+    cells = np.argwhere(tissue_mask(overview, cell_px, grid.tile_mm2))
+    if not len(cells):
+        raise NotAssessableError("No tissue was found.")
+    sample = cells[balanced_order(cells, seed=0)[:_SAMPLED_TILES]]
+    _require_h_and_e(
+        list(map_ahead(lambda cell: judged_tile(slide, grid, cell, JUDGED_PX), sample))
+    )
+    return cells
+
+
+def judged_tile(slide: Slide, grid: Grid, cell: Ints, side_px: int) -> tuple[Pixels | None, Flaw]:
+    """A tile and its flaw. A damaged tile has no pixels: blank ones would pass for glass."""
+    try:
+        rgb = read_tile(slide, grid, cell, side_px)
+    except SlideError:
+        return None, Flaw.DAMAGE
+    return rgb, flaw_of(rgb)
+
+
+def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]]) -> None:
+    readable = [(rgb, flaw) for rgb, flaw in judged if rgb is not None]
+    without_ink = [(rgb, flaw) for rgb, flaw in readable if flaw != Flaw.INK] or readable
+    if not without_ink:
+        return
+    if problem := stain_problem([rgb for rgb, _ in without_ink]):
+        raise NotAssessableError(problem)
+    if np.mean([flaw == Flaw.BLUR for _, flaw in without_ink]) > _MAX_BLURRED_SHARE:
+        raise NotAssessableError(
+            "Nearly all of the tissue is blurred. Either the scan is out of focus, or its "
+            "resolution is much coarser than stated (see --mpp)."
+        )

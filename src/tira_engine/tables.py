@@ -1,0 +1,193 @@
+"""The one reader and the one writer of tables.
+
+Cells are read as text, so that an id such as 007 keeps its zeros. The header is found by its
+column names, which also settles the delimiter and skips any title above it.
+"""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tira_engine.arrays import Floats
+from tira_engine.errors import TiraError
+from tira_engine.files import writing
+
+MAX_TABLE_BYTES = 256 * 2**20
+_HEADER_WITHIN_ROWS = 60
+_MISSING = {
+    *("", "na", "nan", "null", "none", "missing", "unknown"),
+    *("notavailable", "notevaluated", "notevaluable", "nottested", "indeterminate"),
+}
+_FORMULA_START = r"[=+\-@\t\r]"
+NumberedRows = list[tuple[int, list[str]]]
+
+
+def key_of(text: str) -> str:
+    """A name or label without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", text).casefold()
+
+
+def is_missing(cell: str) -> bool:
+    return key_of(cell) in _MISSING and "+" not in cell
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Text cells under the file's own column names, indexed by line number."""
+
+    name: str
+    cells: pd.DataFrame
+    delimiter: str
+
+    def matching(self, aliases: Iterable[str]) -> list[str]:
+        keys = {key_of(alias) for alias in aliases}
+        return [column for column in self.cells.columns if key_of(column) in keys]
+
+    def find(self, *aliases: str, option: str | None = None) -> str | None:
+        """The one column with any of these names, or None. Several are an error."""
+        found = self.matching(aliases)
+        if len(found) > 1:
+            fix = f"Choose one with {option}." if option else "Keep one, or rename the others."
+            raise TiraError(
+                f"{self.name} has several columns that could be '{aliases[0]}': "
+                f"{', '.join(found)}. {fix}"
+            )
+        return found[0] if found else None
+
+    def require(self, *aliases: str, option: str | None = None) -> str:
+        column = self.find(*aliases, option=option)
+        if column is None:
+            fix = f"Name it with {option}. " if option else ""
+            listed = ", ".join(self.cells.columns[:40])
+            raise TiraError(f"{self.name} has no column '{aliases[0]}'. {fix}It has: {listed}.")
+        return column
+
+    def numbers(self, column: str) -> Floats:
+        """A column as finite numbers, with NaN for its missing cells."""
+        text = self._with_decimal_points(column)
+        values = np.array(pd.to_numeric(text, errors="coerce"), float)
+        for line in text.index[~np.isfinite(values)]:
+            if not is_missing(text[line]):
+                raise self.error(line, column, "is not a number")
+        return values
+
+    def _with_decimal_points(self, column: str) -> "pd.Series[str]":
+        text = self.cells[column].str.replace("\u2212", "-")
+        commas, points = (text[text.str.contains(mark, regex=False)] for mark in ",.")
+        if len(commas) and len(points):
+            raise self.error(commas.index[0], column, "has a comma, while other cells have a point")
+        # Where semicolons part the columns, the comma is the decimal mark; elsewhere the point is.
+        mark, unusual = (r"\.", points) if self.delimiter == ";" else (",", commas)
+        if len(unusual) and unusual.str.fullmatch(rf"-?[1-9]\d{{0,2}}({mark}\d{{3}})+").all():
+            raise self.error(
+                unusual.index[0],
+                column,
+                "could be a decimal or a number of thousands. Save it without thousands separators",
+            )
+        return text.str.replace(",", ".")
+
+    def error(self, line: int, column: str, problem: str) -> TiraError:
+        cell = self.cells[column][line]
+        return TiraError(f"{self.name}, line {line}: '{cell}' in column {column} {problem}.")
+
+
+def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
+    """Read a CSV, TSV or xlsx file whose header holds some of `known_columns`."""
+    path = Path(path)
+    if not path.is_file():
+        raise TiraError(f"{path} does not exist or is not a file.")
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise TiraError(f"{path.name} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table.")
+    known = {key_of(name) for name in known_columns}
+    try:
+        readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
+        starts = [(_header(rows, known), rows, delimiter) for delimiter, rows in readings]
+        (_, header_line, header, early), rows, delimiter = max(starts, key=lambda s: s[0][0])
+        body = [row for row in (*early, *rows) if row[0] > header_line]
+    except UnicodeDecodeError as error:
+        raise TiraError(
+            f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
+        ) from error
+    except (csv.Error, zipfile.BadZipFile, KeyError, ValueError) as error:
+        raise TiraError(f"{path.name} is damaged or is not a table ({error}).") from error
+    return Table(path.name, _frame(path.name, header, body), delimiter)
+
+
+def _delimited(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
+    text = path.read_text(encoding="utf-8-sig")
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        yield delimiter, enumerate(reader, 1)
+
+
+def _sheets(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
+    sheets = pd.read_excel(
+        path, sheet_name=None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
+    )
+    for sheet in sheets.values():
+        yield "", enumerate(sheet.fillna("").to_numpy().tolist(), 1)
+
+
+def _header(
+    rows: Iterator[tuple[int, list[str]]], known: set[str]
+) -> tuple[tuple[bool, bool, int, int], int, list[str], NumberedRows]:
+    """The likeliest header of the first rows: its merit, line and cells, and the rows taken."""
+    early = list(islice(rows, _HEADER_WITHIN_ROWS))
+
+    def merit(cells: list[str]) -> tuple[bool, bool, int, int]:
+        hits = sum(key_of(cell) in known for cell in cells)
+        is_comment = any(cell.startswith("#") for cell in cells[:1])
+        return hits > 0, not is_comment, hits, sum(bool(cell.strip()) for cell in cells)
+
+    line, cells = max(early, key=lambda row: merit(row[1]), default=(0, []))
+    return merit(cells), line, cells, early
+
+
+def _frame(name: str, header: list[str], body: NumberedRows) -> pd.DataFrame:
+    header = [cell.strip() for cell in header]
+    named = [index for index, cell in enumerate(header) if cell]
+    if repeated := {header[index] for index in named if header.count(header[index]) > 1}:
+        raise TiraError(f"{name} has more than one column named {', '.join(sorted(repeated))}.")
+    lines, rows = [], []
+    for line, raw in body:
+        cells = [cell.strip() for cell in raw]
+        is_comment = any(cell.startswith("#") for cell in cells[:1]) and not any(cells[1:])
+        if not any(cells) or is_comment or cells == header:
+            continue
+        if any(cells[len(header) :]):
+            raise TiraError(
+                f"{name}, line {line} has more cells than the header. If its numbers have decimal "
+                "commas, save it with semicolons between the columns."
+            )
+        cells += [""] * (len(header) - len(cells))
+        lines.append(line)
+        rows.append([_unguarded(cells[index]) for index in named])
+    if not rows:
+        raise TiraError(f"{name} has no rows under a header.")
+    return pd.DataFrame(rows, index=lines, columns=[header[index] for index in named], dtype=str)
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and re.match(_FORMULA_START, cell[1:]) else cell
+
+
+def _guarded(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
+    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA_START, cell) else cell
+
+
+def write_table(frame: pd.DataFrame, path: Path) -> None:
+    text = frame.select_dtypes(exclude="number").columns
+    guarded = frame.assign(**{column: frame[column].map(_guarded) for column in text})
+    with writing(path) as draft:
+        guarded.rename(columns=_guarded).to_csv(
+            draft, index=False, float_format="%.8g", lineterminator="\n"
+        )

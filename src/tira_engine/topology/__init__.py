@@ -1,0 +1,1 @@
+"""Spatial immune topology: neighbors, the 18 descriptors and the interface."""

@@ -1,0 +1,1 @@
+"""Training the tissue classifier and the two stages of TIRA."""

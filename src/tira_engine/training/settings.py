@@ -1,0 +1,56 @@
+"""What can be chosen about training. The defaults are the paper's."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tira_engine.errors import TiraError
+from tira_engine.tissue import CODES
+from tira_engine.topology.names import RETAINED
+
+# The reference that is used when none is named, if the source has such a cohort.
+PAPER_REFERENCE = "READ"
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """
+    `reference` is a cohort's name, "auto" (READ, if there is one) or "none". `pooled_tissue` is
+    empty to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold
+    plays no part in training. `bag_size` draws that many tiles a patient afresh for each step.
+    """
+
+    method: str = "tira"
+    reference: str = "auto"
+    targets: tuple[str, ...] = tuple(RETAINED)
+    pooled_tissue: tuple[str, ...] = ()
+    min_tumor_mm2: float = 0.25
+    seed: int = 42
+    standardize: bool = False
+
+    stage1_epochs: int = 50
+    stage1_learning_rate: float = 1e-3
+    stage1_weight_decay: float = 1e-4
+    stage1_batch: int = 32
+    mmd_weight: float = 0.1
+    window_mm: float = 1.7
+
+    folds: int = 5
+    split_by: Literal["patient", "hospital"] = "patient"
+    epochs: int = 50
+    patience: int = 15
+    learning_rate: float = 1e-4
+    weight_decay: float = 1e-4
+    max_tiles: int = 8000
+    bag_size: int | None = None
+    bags_per_step: int = 1
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.pooled_tissue) - set(CODES):
+            raise TiraError(
+                f"There is no tissue class {', '.join(sorted(unknown))}. "
+                f"Choose from {', '.join(CODES)}."
+            )
+        least = {"folds": 2, "epochs": 1, "stage1_epochs": 1, "max_tiles": 1, "bags_per_step": 1}
+        for name, lowest in least.items():
+            if getattr(self, name) < lowest:
+                raise TiraError(f"{name} must be at least {lowest}, not {getattr(self, name)}.")

@@ -1,0 +1,132 @@
+"""Stage 1: the suppression direction, and the projector under topology supervision (Eq. 1 to 7)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tira_engine.arrays import Floats
+from tira_engine.devices import seeded
+from tira_engine.errors import TiraError
+from tira_engine.models.adapter import Adapter
+from tira_engine.models.folder import finished
+from tira_engine.progress import OnProgress, quiet, track
+from tira_engine.training.settings import TrainSettings
+
+BANDWIDTHS = (0.5, 1.0, 5.0, 10.0, 25.0, 50.0)
+
+
+class Subset(IntEnum):
+    CANCER = 0
+    REFERENCE = 1
+    UNLABELLED = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A patient or a window: the mean and mean square of its tiles' features, and its targets."""
+
+    mean: Floats
+    mean_square: Floats
+    tiles: int
+    targets: Floats
+    subset: Subset = Subset.CANCER
+
+
+def _over_tiles(samples: Sequence[Sample], squares: bool = False) -> Floats:
+    values = [sample.mean_square if squares else sample.mean for sample in samples]
+    return np.asarray(np.average(values, axis=0, weights=[sample.tiles for sample in samples]))
+
+
+def suppression_direction(samples: Sequence[Sample]) -> Floats:
+    """Eq. 1, from means over all tiles, not over patients. Zero if there is no reference."""
+    cancer, reference = (
+        [sample for sample in samples if sample.subset == subset]
+        for subset in (Subset.CANCER, Subset.REFERENCE)
+    )
+    if not reference:
+        return np.zeros_like(samples[0].mean)
+    difference = _over_tiles(cancer) - _over_tiles(reference)
+    return np.asarray(difference / (np.linalg.norm(difference) or 1))
+
+
+def mmd(a: Tensor, b: Tensor) -> Tensor:
+    """Eq. 5 and 6: the biased squared MMD, under a sum of RBF kernels."""
+
+    def mean_kernel(x: Tensor, y: Tensor) -> Tensor:
+        squared = (x[:, None] - y[None]).square().sum(-1)
+        return torch.stack([torch.exp(-squared / beta) for beta in BANDWIDTHS]).sum(0).mean()
+
+    return mean_kernel(a, a) + mean_kernel(b, b) - 2 * mean_kernel(a, b)
+
+
+def topology_loss(predicted: Tensor, targets: Tensor) -> Tensor:
+    """Eq. 4: squared errors summed over the targets that are not NaN, averaged over samples."""
+    return ((predicted - targets.nan_to_num()).square() * ~targets.isnan()).sum(-1).mean()
+
+
+def stage1_loss(
+    adapter: Adapter, means: Tensor, targets: Tensor, subsets: Tensor, settings: TrainSettings
+) -> Tensor:
+    """Eq. 7 on one batch. The projector sees the mean residual, not the mean of projected tiles."""
+    biology = adapter.projector(adapter.residual(means))
+    loss = topology_loss(adapter.topology_head(biology), targets)
+    cancer, reference = biology[subsets == Subset.CANCER], biology[subsets == Subset.REFERENCE]
+    if len(cancer) and len(reference):
+        loss = loss + settings.mmd_weight * mmd(cancer, reference)
+    return loss
+
+
+def fit_adapter(
+    samples: Sequence[Sample], settings: TrainSettings, on_progress: OnProgress = quiet
+) -> Adapter:
+    """Everything that is frozen before stage 2. No MSI or TMB label comes in here."""
+    with seeded(settings.seed):
+        adapter = Adapter(len(samples[0].mean), len(samples[0].targets))
+        adapter.direction = _tensor(suppression_direction(samples))
+        if settings.standardize:
+            patients = [sample for sample in samples if sample.subset != Subset.UNLABELLED]
+            mean = _over_tiles(patients)
+            adapter.center = adapter.residual(_tensor(mean))
+            variance = _tensor(_over_tiles(patients, squares=True) - mean**2)
+            adapter.scale = variance.clamp(min=1e-12).sqrt()
+        if adapter.has_projector:
+            _fit_projector(adapter, samples, settings, on_progress)
+    return finished(adapter)
+
+
+def _fit_projector(
+    adapter: Adapter, samples: Sequence[Sample], settings: TrainSettings, on_progress: OnProgress
+) -> None:
+    means = _tensor(np.stack([sample.mean for sample in samples]))
+    subsets = torch.tensor([sample.subset for sample in samples])
+    targets = _standardized(adapter, _tensor(np.stack([sample.targets for sample in samples])))
+    optimizer = torch.optim.Adam(
+        adapter.parameters(),
+        lr=settings.stage1_learning_rate,
+        weight_decay=settings.stage1_weight_decay,
+        fused=True,
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.stage1_epochs)
+    for _ in track(range(settings.stage1_epochs), "Stage 1", on_progress):
+        for batch in torch.randperm(len(samples)).split(settings.stage1_batch):
+            optimizer.zero_grad()
+            stage1_loss(adapter, means[batch], targets[batch], subsets[batch], settings).backward()
+            optimizer.step()
+        schedule.step()
+
+
+def _standardized(adapter: Adapter, targets: Tensor) -> Tensor:
+    if targets.isnan().all():
+        raise TiraError("No training patient has a value for any stage 1 target.")
+    adapter.target_mean = targets.nanmean(0).nan_to_num()
+    sd = (targets - adapter.target_mean).square().nanmean(0).sqrt().nan_to_num()
+    adapter.target_sd = torch.where(sd > 1e-8, sd, 1.0)
+    return (targets - adapter.target_mean) / adapter.target_sd
+
+
+def _tensor(values: Floats) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)

@@ -1,0 +1,115 @@
+"""Stage 2: splitting patients into folds, and fitting one fold's network."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from torch import Tensor
+
+from tira_engine.arrays import Floats, Ints
+from tira_engine.cohorts.labels import Patient
+from tira_engine.devices import best_device
+from tira_engine.errors import TiraError
+from tira_engine.evaluation.metrics import auroc
+from tira_engine.models.folder import finished
+from tira_engine.models.mil import MilNetwork
+from tira_engine.progress import OnProgress, Progress
+from tira_engine.tasks import TASKS
+from tira_engine.training.settings import TrainSettings
+from tira_engine.training.store import BagStore
+
+
+def assign_folds(patients: Sequence[Patient], settings: TrainSettings) -> Ints:
+    """The fold that holds out each patient, stratified by MSI."""
+    msi = np.array([patient.msi for patient in patients], bool)
+    if min(msi.sum(), (~msi).sum()) < settings.folds:
+        raise TiraError(
+            f"{settings.folds} folds need at least {settings.folds} MSI-H patients and as many "
+            f"others, but there are {msi.sum()} and {(~msi).sum()}."
+        )
+    hospitals = None
+    if settings.split_by == "hospital":
+        hospitals = [patient.hospital for patient in patients]
+        if None in hospitals or len(set(hospitals)) < settings.folds:
+            raise TiraError(
+                f"Holding out hospitals needs at least {settings.folds} of them, and one for every "
+                "patient. Add a 'hospital' column to the label table."
+            )
+    splitter = (StratifiedGroupKFold if hospitals else StratifiedKFold)(
+        settings.folds, shuffle=True, random_state=settings.seed
+    )
+    folds = np.empty(len(patients), np.int64)
+    for fold, (_, held_out) in enumerate(splitter.split(msi, msi, hospitals)):
+        folds[held_out] = fold
+    return folds
+
+
+def fit_fold(
+    network: MilNetwork,
+    store: BagStore,
+    training: Sequence[Patient],
+    validation: Sequence[Patient],
+    settings: TrainSettings,
+    stage: str,
+    on_progress: OnProgress,
+) -> MilNetwork:
+    """Train, and keep the epoch with the best validation MSI AUROC for both heads."""
+    network.to(best_device())
+    optimizer = torch.optim.Adam(
+        network.parameters(),
+        lr=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.epochs)
+    truth = np.array([patient.msi for patient in validation], bool)
+    # A held-out hospital may have patients of one class only, and then no AUROC to choose by.
+    stops_early = settings.patience > 0 and truth.any() and not truth.all()
+    best, best_epoch, best_auroc = network, 0, -1.0
+    for epoch in range(settings.epochs):
+        on_progress(Progress(stage, epoch, settings.epochs))
+        _train_epoch(network.train(), optimizer, store, training, settings)
+        schedule.step()
+        if not stops_early:
+            continue
+        if (value := auroc(truth, score_patients(network, store, validation)[:, 0])) > best_auroc:
+            best, best_epoch, best_auroc = copy.deepcopy(network), epoch, value
+        if epoch - best_epoch >= settings.patience:
+            break
+    return finished(best)
+
+
+def _train_epoch(
+    network: MilNetwork,
+    optimizer: torch.optim.Optimizer,
+    store: BagStore,
+    patients: Sequence[Patient],
+    settings: TrainSettings,
+) -> None:
+    device = next(network.parameters()).device
+    for step in torch.randperm(len(patients)).split(settings.bags_per_step):
+        chosen = [patients[index] for index in step.tolist()]
+        optimizer.zero_grad()
+        # Bags of one size go through together; others add their gradients one at a time.
+        for group in [chosen] if settings.bag_size else [[patient] for patient in chosen]:
+            tiles = torch.stack([store.for_training(patient.id) for patient in group])
+            loss = network.loss(tiles.to(device), _labels(group).to(device))
+            if not loss.isfinite():
+                raise TiraError("Training diverged. Lower --learning-rate, or add --standardize.")
+            (loss * len(group) / len(chosen)).backward()
+        optimizer.step()
+
+
+def _labels(patients: Sequence[Patient]) -> Tensor:
+    rows = [[patient.label(task) for task in TASKS] for patient in patients]
+    return torch.from_numpy(np.array(rows, np.float32))
+
+
+@torch.no_grad()
+def score_patients(network: MilNetwork, store: BagStore, patients: Sequence[Patient]) -> Floats:
+    """(patients, 2) probabilities."""
+    device = next(network.eval().parameters()).device
+    logits = [network(store.for_scoring(p.id)[None].to(device)).logits[0] for p in patients]
+    return np.asarray(torch.stack(logits).cpu().double().sigmoid())
