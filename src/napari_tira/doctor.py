@@ -1,0 +1,82 @@
+"""What is installed, and what to do about whatever is not."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from tira_engine.errors import TiraError
+from tira_engine.files import cache_dir, write_text
+
+
+def window_obstacle() -> str | None:
+    """Why no window can be opened here. Qt would abort the program rather than say."""
+    if not any(find_spec(binding) for binding in ("PySide6", "PyQt6", "PyQt5")):
+        return "Qt is not installed. Install the viewer extra: pip install '.[viewer]'."
+    if sys.platform != "linux":
+        return None
+    if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        return "There is no display."
+    probe = [sys.executable, "-c", "from qtpy.QtWidgets import QApplication; QApplication([])"]
+    if subprocess.run(probe, capture_output=True).returncode:
+        return "Qt cannot open the display. resources/install-libraries.sh adds what it needs."
+    return None
+
+
+def _program() -> str:
+    command = Path(sysconfig.get_path("scripts")) / ("tira.exe" if os.name == "nt" else "tira")
+    return f"{command}, version {version('napari-tira')}, Python {sys.version.split()[0]}"
+
+
+def _slides() -> str:
+    import openslide
+
+    return f"OpenSlide {openslide.__library_version__}, tifffile {version('tifffile')}"
+
+
+def _computing() -> str:
+    from tira_engine.devices import best_device
+    from tira_engine.encoders import network  # noqa: F401
+
+    return f"{best_device().type}, torch {version('torch')}, timm {version('timm')}"
+
+
+def _starter() -> str:
+    from tira_engine.encoders.registry import find_encoder
+    from tira_engine.encoders.weights import weights_at_hand
+    from tira_engine.models.folder import load_model
+
+    spec = find_encoder(load_model().card.recipe.encoder)
+    state = "is at hand" if weights_at_hand(spec) else "will be downloaded at first use"
+    return f"whole; its encoder, {spec.name}, {state}"
+
+
+def _cache() -> str:
+    write_text(cache_dir() / "writable", "")
+    return str(cache_dir())
+
+
+def _viewer() -> str:
+    return window_obstacle() or f"napari {version('napari')}"
+
+
+def _qupath_script() -> str:
+    script = Path(sysconfig.get_path("data")) / "share/napari-tira/qupath/run_tira.groovy"
+    if not script.is_file():
+        raise TiraError("It was not installed. Take it from resources/qupath in the source.")
+    return str(script)
+
+
+CHECKS: dict[str, Callable[[], str]] = {
+    "Program": _program,
+    "Slides": _slides,
+    "Computing": _computing,
+    "Starter model": _starter,
+    "Cache": _cache,
+    "Viewer": _viewer,
+    "QuPath script": _qupath_script,
+}

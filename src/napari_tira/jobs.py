@@ -1,0 +1,119 @@
+"""Work off the window's thread, with its news delivered on it."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from qtpy.QtCore import QCoreApplication, QObject, Signal
+
+from tira_engine.errors import CancelledError, TiraError
+from tira_engine.progress import Progress
+
+_PROGRESS_EVERY_S = 0.1
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Link:
+    """What running work has of its job."""
+
+    stop: threading.Event
+    report: Callable[[Progress], None]
+    share: Callable[[object], None]
+
+    def checkpoint(self, progress: Progress) -> None:
+        """Report progress, or end the work here if it was asked to stop."""
+        if self.stop.is_set():
+            raise CancelledError("Stopped.")
+        self.report(progress)
+
+
+def _set_all(stops: list[threading.Event]) -> None:
+    for stop in stops:
+        stop.set()
+
+
+class Job(QObject):
+    """Runs one piece of work at a time. Whatever older work still sends is dropped."""
+
+    progressed = Signal(object)
+    shared = Signal(object)
+    succeeded = Signal(object)
+    failed = Signal(object)
+    busy_changed = Signal(bool)
+    _arrived = Signal(object, str, object)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._stop: threading.Event | None = None
+        self._threads: list[threading.Thread] = []
+        self._stops: list[threading.Event] = []
+        self._arrived.connect(self._deliver)
+        # Once Qt has deleted this object, only plain Python values can still be reached.
+        stops = self._stops
+        self.destroyed.connect(lambda: _set_all(stops))
+        if application := QCoreApplication.instance():
+            application.aboutToQuit.connect(self.shut_down)
+
+    @property
+    def is_busy(self) -> bool:
+        return self._stop is not None
+
+    def start(self, work: Callable[[Link], object]) -> None:
+        self.stop()
+        self._stop = threading.Event()
+        self._stops[:] = [self._stop]
+        thread = threading.Thread(target=self._run, args=(work, self._stop))
+        self._threads = [*(old for old in self._threads if old.is_alive()), thread]
+        self.busy_changed.emit(True)
+        thread.start()
+
+    def stop(self) -> None:
+        """Ask the work to end. What it then returns is still delivered."""
+        if self._stop is not None:
+            self._stop.set()
+
+    def abandon(self) -> None:
+        """Ask the work to end, and hear no more of it."""
+        self.stop()
+        self._end()
+
+    def shut_down(self) -> None:
+        self.abandon()
+        for thread in self._threads:
+            thread.join()
+
+    def _end(self) -> None:
+        if self._stop is not None:
+            self._stop = None
+            self.busy_changed.emit(False)
+
+    def _run(self, work: Callable[[Link], object], stop: threading.Event) -> None:
+        last = (0.0, "")
+
+        def send(signal: str, value: object) -> None:
+            with suppress(RuntimeError):  # The panel has been closed.
+                self._arrived.emit(stop, signal, value)
+
+        def report(progress: Progress) -> None:
+            nonlocal last
+            if time.monotonic() - last[0] > _PROGRESS_EVERY_S or progress.stage != last[1]:
+                last = (time.monotonic(), progress.stage)
+                send("progressed", progress)
+
+        try:
+            send("succeeded", work(Link(stop, report, lambda value: send("shared", value))))
+        except Exception as error:
+            if not isinstance(error, TiraError):
+                _log.exception("Background work failed")
+            send("failed", error)
+
+    def _deliver(self, stop: threading.Event, signal: str, value: Any) -> None:
+        if stop is self._stop:
+            if signal in ("succeeded", "failed"):
+                self._end()
+            getattr(self, signal).emit(value)

@@ -1,0 +1,187 @@
+"""A result as layers over its slide. Needs no window, only a viewer model."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.utils import Colormap, DirectLabelColormap
+
+from napari_tira.raster import Raster
+from napari_tira.reader import placement
+from tira_engine.arrays import Ints
+from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
+from tira_engine.prediction.result import Prediction
+from tira_engine.slides.quality import FLAW_LABELS, Flaw
+from tira_engine.tissue import TISSUES
+
+LAYER_NAMES = {
+    "tissue": "Tissue classes",
+    "attention": "log10 attention",
+    "msi": "Evidence, MSI",
+    "tmb": "Evidence, TMB",
+    "flawed": "Left out",
+    "interface": "Tumor-lymphocyte interface",
+}
+# These would hide one another, so the panel shows one at a time.
+MAP_KEYS = ("attention", "tissue", "msi", "tmb")
+DEFAULT_OPACITY = 0.65
+_OUTLINE_SCREEN_PX = 1.6
+
+
+class Overlays:
+    """The layers of the result on show. They are updated in place while a run fills them in."""
+
+    def __init__(self, viewer: Any, on_look: Callable[[], None] = lambda: None) -> None:
+        self._viewer, self._on_look = viewer, on_look
+        self.layers: dict[str, Any] = {}
+        self._chosen: str | None = "attention"
+        self._opacity = DEFAULT_OPACITY
+        viewer.scene.camera.events.zoom.connect(self._keep_outlines_crisp)
+
+    def show(self, prediction: Prediction | None, mpp: float | None = None) -> None:
+        wanted = _layer_contents(prediction, mpp) if prediction else {}
+        selected = list(self._viewer.layers.selection)
+        for key, layer in list(self.layers.items()):
+            if key not in wanted or layer not in self._viewer.layers:
+                self._remove(key)
+        missing = [key for key in LAYER_NAMES if key in wanted and key not in self.layers]
+        for key, layer in self.layers.items():
+            _update(layer, wanted[key])
+        for key in missing:
+            self._add(key, wanted[key])
+        if missing:
+            self.choose(self._chosen)
+            # Adding a layer selects it, which would take the drawing tool out of the user's hand.
+            self._viewer.layers.selection = [x for x in selected if x in self._viewer.layers]
+        self._keep_outlines_crisp()
+
+    def _add(self, key: str, content: dict[str, Any]) -> None:
+        kind = {"tissue": "labels", "flawed": "labels", "interface": "vectors"}.get(key, "image")
+        layer = getattr(self._viewer, f"add_{kind}")(
+            name=LAYER_NAMES[key],
+            opacity=self._opacity if key in MAP_KEYS else 0.6 if key == "flawed" else 1.0,
+            visible=key not in MAP_KEYS,
+            **content,
+        )
+        layer.editable = False
+        layer.events.visible.connect(self._look_changed)
+        if kind == "image":
+            layer.events.contrast_limits.connect(self._look_changed)
+        self.layers[key] = layer
+
+    def _look_changed(self, _: object) -> None:
+        self._on_look()
+
+    def _remove(self, key: str) -> None:
+        layer = self.layers.pop(key)
+        if layer in self._viewer.layers:
+            self._viewer.layers.remove(layer)
+
+    def choose(self, key: str | None) -> None:
+        """Show one map, or none. The tissue classes stand in for a map that this result lacks."""
+        self._chosen = key
+        shown = key if key is None or key in self.layers else "tissue"
+        for other in set(MAP_KEYS) & set(self.layers):
+            if self.layers[other].visible != (other == shown):
+                self.layers[other].visible = other == shown
+
+    def visible_map(self) -> str | None:
+        """The map on top, however it came to be shown."""
+        maps = {id(self.layers[key]): key for key in MAP_KEYS if key in self.layers}
+        shown = [maps[id(x)] for x in self._viewer.layers if id(x) in maps and x.visible]
+        return shown[-1] if shown else None
+
+    def set_opacity(self, opacity: float) -> None:
+        self._opacity = opacity
+        for key in set(MAP_KEYS) & set(self.layers):
+            self.layers[key].opacity = opacity
+
+    def _keep_outlines_crisp(self, _: object = None) -> None:
+        """Widths are in data units, so a fixed one would break up when zoomed out."""
+        if layer := self.layers.get("interface"):
+            width = _OUTLINE_SCREEN_PX / (self._viewer.scene.camera.zoom * layer.scale[0])
+            if not 0.8 < width / layer.edge_width < 1.25:
+                layer.edge_width = width
+
+
+def _update(layer: Any, content: dict[str, Any]) -> None:
+    for attribute in ("data", "scale", "translate"):
+        setattr(layer, attribute, content[attribute])
+    if limits := content.get("contrast_limits"):
+        layer.contrast_limits_range = layer.contrast_limits = limits
+    layer.editable = False
+
+
+def _layer_contents(prediction: Prediction, mpp: float | None) -> dict[str, dict[str, Any]]:
+    tiling, maps = prediction.tiling, prediction.maps
+    if tiling.xy_px is None or not tiling.count:
+        return {}
+    raster = Raster.of(tiling.xy_px, tiling.tile_px)
+    contents = {key: _heatmap(one, raster, mpp) for key, one in heatmaps(prediction).items()}
+    if maps.probabilities is not None:
+        names = {index: (tissue.label, tissue.color) for index, tissue in enumerate(TISSUES, 1)}
+        contents["tissue"] = _labels(maps.probabilities.argmax(axis=1) + 1, names, raster, mpp)
+    if len(tiling.flawed):
+        names = {int(flaw): (label, FLAW_COLORS[flaw]) for flaw, label in FLAW_LABELS.items()}
+        flawed = Raster.of(tiling.flawed[:, :2], tiling.tile_px)
+        contents["flawed"] = _labels(tiling.flawed[:, 2], names, flawed, mpp)
+    if maps.interface is not None:
+        contents["interface"] = _outlines(tiling.xy_px[maps.interface], tiling.tile_px, mpp)
+    return contents
+
+
+def _heatmap(heatmap: Heatmap, raster: Raster, mpp: float | None) -> dict[str, Any]:
+    return {
+        "data": raster.paint(heatmap.values.astype(np.float32), np.nan),
+        "contrast_limits": heatmap.limits,
+        "colormap": Colormap(heatmap.colors(64), name=f"TIRA {heatmap.colormap}"),
+        **raster.placement(mpp),
+    }
+
+
+def _labels(
+    values: Ints, names: dict[int, tuple[str, str]], raster: Raster, mpp: float | None
+) -> dict[str, Any]:
+    colors = {None: "transparent"} | {value: color for value, (_, color) in names.items()}
+    return {
+        "data": raster.paint(values.astype(np.uint8), 0),
+        "colormap": DirectLabelColormap(color_dict=colors),
+        "features": {"index": list(names), "class": [label for label, _ in names.values()]},
+        **raster.placement(mpp),
+    }
+
+
+def _outlines(xy_px: Ints, tile_px: int, mpp: float | None) -> dict[str, Any]:
+    # A pixel's corner lies half a pixel before its coordinate.
+    ends = outline_px(xy_px, tile_px)[..., ::-1] - 0.5
+    return {
+        "data": np.stack([ends[:, 0], ends[:, 1] - ends[:, 0]], axis=1),
+        "edge_color": INTERFACE_COLOR,
+        "vector_style": "line",
+        "translate": (0.0, 0.0),
+        **placement(mpp),
+    }
+
+
+def readout(prediction: Prediction, x_px: float, y_px: float) -> str:
+    """What is known of the tile at a point, measured from the slide's edge."""
+    tiling, maps = prediction.tiling, prediction.maps
+
+    def rows_at(corners: Ints) -> Ints:
+        offsets = np.array([x_px, y_px]) - corners
+        return np.flatnonzero(((offsets >= 0) & (offsets < tiling.tile_px)).all(axis=1))
+
+    for row in rows_at(tiling.flawed[:, :2]):
+        return f"{FLAW_LABELS[Flaw(tiling.flawed[row, 2])]}: left out"
+    if tiling.xy_px is None or not len(rows := rows_at(tiling.xy_px)):
+        return ""
+    row, parts = rows[-1], []
+    if maps.probabilities is not None:
+        chances = maps.probabilities[row]
+        parts.append(f"{TISSUES[chances.argmax()].label} {chances.max():.0%}")
+    if maps.attention is not None:
+        weight = maps.attention[row]
+        parts.append(f"log10 attention {np.log10(weight):.2f}" if weight else "not pooled")
+    if maps.interface is not None and maps.interface[row]:
+        parts.append("interface")
+    return ", ".join(parts)

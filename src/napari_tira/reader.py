@@ -1,0 +1,73 @@
+"""Opening a slide as a napari image layer, in microns where its resolution is known."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from napari_tira.pyramid import Level, pyramid
+from tira_engine.errors import ResolutionError
+from tira_engine.progress import OnProgress, quiet
+from tira_engine.slides.opening import SLIDE_SUFFIXES, dicom_series, open_slide
+from tira_engine.slides.resolution import resolve
+from tira_engine.slides.slide import Slide
+
+METADATA_KEY = "tira"
+LayerData = tuple[list[Level], dict[str, Any], str]
+
+
+@dataclass(frozen=True, eq=False)
+class OpenSlide:
+    """What a slide layer carries in its metadata. With no `mpp`, `doubt` says why not."""
+
+    path: Path
+    slide: Slide
+    mpp: float | None
+    doubt: str = ""
+
+    def __deepcopy__(self, _: object) -> "OpenSlide":
+        # napari copies a layer's metadata with the layer, and an open file cannot be copied.
+        return self
+
+
+def placement(mpp: float | None) -> dict[str, Any]:
+    """Scale and units for level-0 pixels. One layer without units would spoil the scale bar."""
+    return {"scale": (mpp or 1.0,) * 2, "units": ("um" if mpp else "px",) * 2}
+
+
+def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
+    path = Path(path).resolve()
+    slide = open_slide(path)
+    try:
+        opened = OpenSlide(path, slide, resolve(path.name, slide.recorded, None).mpp)
+    except ResolutionError as error:
+        opened = OpenSlide(path, slide, None, error.problem)
+    try:
+        levels = pyramid(slide, on_progress)
+    except BaseException:
+        slide.close()
+        raise
+    attributes = {
+        "name": path.stem,
+        "rgb": True,
+        "multiscale": True,
+        "contrast_limits": (0, 255),
+        "interpolation2d": "linear",
+        "metadata": {METADATA_KEY: opened},
+        **placement(opened.mpp),
+    }
+    return levels, attributes, "image"
+
+
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
+    if not all(_is_slide(Path(one)) for one in _listed(path)):
+        return None
+    return lambda paths: [slide_layer(one) for one in _listed(paths)]
+
+
+def _listed(path: str | list[str]) -> list[str]:
+    return path if isinstance(path, list) else [path]
+
+
+def _is_slide(path: Path) -> bool:
+    return len(dicom_series(path)) == 1 if path.is_dir() else path.suffix.lower() in SLIDE_SUFFIXES

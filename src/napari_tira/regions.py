@@ -1,0 +1,111 @@
+"""Regions to include or exclude, as napari shapes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import shapely
+
+from napari_tira.reader import placement
+from tira_engine.arrays import Floats
+from tira_engine.slides.region import Region, polygons_of
+
+_COLORS = {"Include": "#00d46a", "Exclude": "#ff7a00"}
+_WIDTH_SCREEN_PX = 2.5
+
+
+class RegionLayers:
+    """Drawn shapes stay editable. Imported ones may have holes, and are shown as outlines."""
+
+    def __init__(self, viewer: Any, on_change: Callable[[], None]) -> None:
+        self._viewer, self._on_change = viewer, on_change
+        self._drawn: dict[str, Any] = {}
+        self._imported: list[tuple[Any, Region]] = []
+        viewer.layers.events.removed.connect(self._forget)
+
+    def draw(self, role: str, mpp: float | None) -> None:
+        """Hand the user a tool for drawing shapes to 'Include' or to 'Exclude'."""
+        if role not in self._drawn:
+            self._drawn[role] = self._viewer.add_shapes(
+                ndim=2,
+                name=f"{role} region",
+                edge_color=_COLORS[role],
+                face_color="transparent",
+                opacity=1.0,
+                **placement(mpp),
+            )
+            self._drawn[role].events.data.connect(self._edited)
+        layer = self._drawn[role]
+        layer.current_edge_width = self._width_px(mpp)
+        self._viewer.layers.selection.active = layer
+        layer.mode = "add_polygon_lasso"
+
+    def add(self, region: Region, mpp: float | None) -> None:
+        """Show a region that is measured from the corner of the level-0 plane."""
+        roles = {"Include": region.include, "Exclude": region.exclude}
+        edges = {role: _edges(parts) for role, parts in roles.items()}
+        layer = self._viewer.add_vectors(
+            np.concatenate(list(edges.values())),
+            name="Imported region",
+            edge_color=[_COLORS[role] for role, lines in edges.items() for _ in lines],
+            edge_width=self._width_px(mpp),
+            vector_style="line",
+            opacity=1.0,
+            **placement(mpp),
+        )
+        self._imported.append((layer, region))
+        self._on_change()
+
+    def _width_px(self, mpp: float | None) -> float:
+        return float(_WIDTH_SCREEN_PX / (self._viewer.scene.camera.zoom * (mpp or 1)))
+
+    def layers(self) -> list[Any]:
+        return [*self._drawn.values(), *(layer for layer, _ in self._imported)]
+
+    def region(self) -> Region | None:
+        include, exclude = (_areas(self._drawn.get(role)) for role in _COLORS)
+        for _, region in self._imported:
+            include, exclude = include + region.include, exclude + region.exclude
+        return Region(include, exclude) if include or exclude else None
+
+    def clear(self) -> None:
+        """Remove every region, without reporting a change."""
+        layers = self.layers()
+        self._drawn, self._imported = {}, []
+        for layer in layers:
+            self._viewer.layers.remove(layer)
+
+    def _edited(self, event: Any) -> None:
+        if event.action in ("added", "changed", "removed"):
+            self._on_change()
+
+    def _forget(self, event: Any) -> None:
+        if any(layer is event.value for layer in self.layers()):
+            self._drawn = {role: x for role, x in self._drawn.items() if x is not event.value}
+            self._imported = [pair for pair in self._imported if pair[0] is not event.value]
+            self._on_change()
+
+
+def _areas(layer: Any) -> tuple[shapely.Geometry, ...]:
+    if layer is None:
+        return ()
+    outlines = (
+        _ellipse(corners) if kind == "ellipse" else corners
+        for corners, kind in zip(layer.data, layer.shape_type, strict=True)
+    )
+    areas = (polygons_of(shapely.Polygon(yx[:, ::-1] + 0.5)) for yx in outlines if len(yx) > 2)
+    return tuple(area for area in areas if shapely.area(area) > 0)
+
+
+def _ellipse(corners: Floats) -> Floats:
+    """napari stores an ellipse as the four corners of the box around it."""
+    angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)[:, None]
+    one, other = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
+    return np.asarray(corners.mean(axis=0) + np.cos(angles) * one + np.sin(angles) * other)
+
+
+def _edges(parts: tuple[shapely.Geometry, ...]) -> Floats:
+    rings = shapely.get_rings(shapely.get_parts(np.array(parts, object)))
+    xy, ring = shapely.get_coordinates(rings, return_index=True)
+    yx = xy[:, ::-1] - 0.5
+    return np.asarray(np.stack([yx[:-1], np.diff(yx, axis=0)], axis=1)[ring[:-1] == ring[1:]])

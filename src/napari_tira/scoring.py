@@ -1,0 +1,92 @@
+"""The work that the panel runs in the background: one slide, or all that are waiting."""
+
+import functools
+import threading
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from napari_tira.jobs import Link
+from napari_tira.worklist import Entry, Worklist, file_stamp
+from tira_engine.bags.inputs import Input
+from tira_engine.bags.options import EmbedOptions
+from tira_engine.errors import CancelledError, TiraError, explain
+from tira_engine.models.card import ModelCard
+from tira_engine.prediction.result import Prediction, failure
+from tira_engine.progress import Progress
+from tira_engine.slides.region import Region
+
+if TYPE_CHECKING:
+    from tira_engine.models.folder import Model
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(folder: str, card_json: str) -> "Model":
+    # torch takes seconds to import, which must not happen on the window's thread.
+    from tira_engine.models.folder import load_model
+
+    model = load_model(folder)
+    if model.card.model_dump_json() != card_json:
+        raise TiraError(f"The model in {folder} has changed since it was loaded. Load it again.")
+    return model
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """A model, by its folder ('' for the starter) and card, and the worklist that it fills."""
+
+    folder: str
+    card: ModelCard
+    worklist: Worklist
+
+    def model(self) -> "Model":
+        return _loaded(self.folder, self.card.model_dump_json())
+
+    def score(self, entry: Entry, region: Region | None, link: Link) -> Prediction:
+        """Score a slide. A result of the whole slide is kept in the worklist."""
+        from tira_engine.prediction.pipeline import Watch, predict
+
+        stamp = file_stamp(entry.path)
+        options = EmbedOptions(mpp=entry.mpp, region=region)
+        watch = Watch(link.report, link.share, link.stop)
+        result = predict(_input(entry), self.model(), options, watch=watch)
+        try:
+            if region is None:
+                self.worklist.record(entry, self.card, result, stamp)
+        except (TiraError, OSError) as error:
+            return replace(result, notes=(*result.notes, f"Not saved. {explain(error)}"))
+        return result
+
+    def score_waiting(self, idle: threading.Event, link: Link) -> None:
+        """Try each unfinished slide once, those added meanwhile too, pausing unless `idle`."""
+        tried = set()
+        while not link.stop.is_set():
+            entries = self.worklist.entries(self.card)
+            waiting = [e for e in entries if not e.is_finished and (e.path, e.mpp) not in tried]
+            if not waiting:
+                return
+            tried.add((waiting[0].path, waiting[0].mpp))
+            self._score_listed(waiting[0], idle, link)
+            link.share(waiting[0])
+
+    def _score_listed(self, entry: Entry, idle: threading.Event, link: Link) -> None:
+        from tira_engine.prediction.pipeline import Watch, predict
+
+        def report(step: Progress) -> None:
+            while not idle.wait(0.1) and not link.stop.is_set():
+                link.report(Progress("Paused for the open slide"))
+            link.report(replace(step, stage=f"{entry.name}. {step.stage}"))
+
+        stamp, model = file_stamp(entry.path), self.model()
+        try:
+            watch = Watch(report, stop=link.stop)
+            result = predict(_input(entry), model, EmbedOptions(mpp=entry.mpp), watch=watch)
+        except CancelledError:
+            return
+        except Exception as error:
+            result = failure(entry.name, entry.path, self.card, error)
+        if self.worklist.entries(self.card, entry.path):
+            self.worklist.record(entry, self.card, result, stamp)
+
+
+def _input(entry: Entry) -> Input:
+    return replace(Input.at(entry.path), name=entry.name)

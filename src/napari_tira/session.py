@@ -1,0 +1,236 @@
+"""The panel's state and what can be done with it: a slide, a model, a result. No widgets."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from napari_tira.jobs import Job, Link
+from napari_tira.overlays import Overlays
+from napari_tira.reader import METADATA_KEY, OpenSlide, placement, slide_layer
+from napari_tira.regions import RegionLayers
+from napari_tira.scoring import Scorer
+from napari_tira.worklist import Entry, Worklist
+from tira_engine.bags.inputs import Input
+from tira_engine.errors import CancelledError, ResolutionError, explain
+from tira_engine.models.card import ModelCard, read_model_card
+from tira_engine.prediction.result import Prediction
+from tira_engine.slides.region import read_region
+from tira_engine.slides.resolution import resolve
+
+
+class Session(QObject):
+    slide_changed = Signal()
+    model_changed = Signal()
+    result_changed = Signal()
+    maps_changed = Signal()
+    worklist_changed = Signal()
+    # A message for the user, and whether it reports a failure. An empty one clears the last.
+    said = Signal(str, bool)
+
+    def __init__(self, viewer: Any, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.viewer = viewer
+        self.worklist = Worklist()
+        self.overlays = Overlays(viewer, self.maps_changed.emit)
+        self.regions = RegionLayers(viewer, self._region_changed)
+        self.scorer = Scorer("", read_model_card(), self.worklist)
+        self.opened: OpenSlide | None = None
+        self.entry: Entry | None = None
+        self.result: Prediction | None = None
+        # Cleared while the user waits for a prediction, so that the worklist stands back.
+        self.idle = threading.Event()
+        self.idle.set()
+        self._layer: Any = None
+        self._predict_when_open = False
+        self._rescore = QTimer(self, singleShot=True, interval=50)
+        self._rescore.timeout.connect(self.predict)
+        self.opening, self.predicting, self.loading = Job(self), Job(self), Job(self)
+        self._connect()
+
+    def _connect(self) -> None:
+        for job in (self.opening, self.predicting, self.loading):
+            job.failed.connect(self.report)
+        self.opening.succeeded.connect(self._add_slide)
+        self.loading.succeeded.connect(self._use_model)
+        self.predicting.shared.connect(self._show)
+        self.predicting.succeeded.connect(self._predicted)
+        self.predicting.failed.connect(self._drop_provisional)
+        self.predicting.busy_changed.connect(self._mark_busy)
+        self.viewer.layers.events.inserted.connect(self._layer_inserted)
+        self.viewer.layers.events.removed.connect(self._layer_removed)
+
+    def start(self) -> None:
+        """Take up the last model, and a slide that is already in the viewer."""
+        for layer in list(self.viewer.layers):
+            self._take(layer)
+        self.attempt(lambda: self.load_model(next(iter(self.worklist.recent_models()), "")))
+
+    @property
+    def card(self) -> ModelCard:
+        return self.scorer.card
+
+    @property
+    def mpp(self) -> float | None:
+        return (self.entry and self.entry.mpp) or (self.opened.mpp if self.opened else None)
+
+    def attempt(self, action: Callable[[], object]) -> None:
+        """Run something the user asked for. However it fails, they get a message."""
+        try:
+            action()
+        except Exception as error:
+            self.report(error)
+
+    def report(self, error: Exception) -> None:
+        if isinstance(error, ResolutionError):
+            self.said.emit(f"{error.problem} Enter its microns per pixel above.", True)
+        else:
+            self.said.emit(explain(error), not isinstance(error, CancelledError))
+
+    def load_model(self, folder: Path | str) -> None:
+        """Switch to the model in a folder, once it has proved whole. '' is the starter model."""
+        name = str(Path(folder).resolve()) if folder else ""
+
+        def load(_: Link) -> Scorer:
+            scorer = Scorer(name, read_model_card(name), self.worklist)
+            scorer.model()
+            return scorer
+
+        self.loading.start(load)
+
+    def _use_model(self, scorer: Scorer) -> None:
+        if scorer != self.scorer:
+            was_running, self.scorer = self.predicting.is_busy, scorer
+            self._restore()
+            if was_running:
+                self.predict()
+        self.attempt(lambda: self.worklist.use_model(scorer.folder))
+        self.model_changed.emit()
+
+    def open(self, source: Path | Callable[[Link], Path], *, then_predict: bool = False) -> None:
+        """Open a slide, or the one that `source` makes or fetches."""
+        self.said.emit("", False)
+        self._predict_when_open = then_predict
+        self.opening.start(
+            lambda link: slide_layer(source(link) if callable(source) else source, link.checkpoint)
+        )
+
+    def _add_slide(self, layer_data: tuple[Any, dict[str, Any], str]) -> None:
+        self.attempt(lambda: self.viewer.add_image(layer_data[0], **layer_data[1]))
+        self._settle()
+        if self._predict_when_open:
+            self.predict()
+
+    def _layer_inserted(self, event: Any) -> None:
+        # napari is still announcing this layer, and must finish before others come or go.
+        if METADATA_KEY in event.value.metadata:
+            QTimer.singleShot(0, self._settle)
+
+    def _settle(self) -> None:
+        slides = [layer for layer in self.viewer.layers if METADATA_KEY in layer.metadata]
+        if slides and slides[-1] is not self._layer:
+            self._take(slides[-1])
+
+    def _take(self, layer: Any) -> None:
+        """Make a layer the slide. The one before goes, so overlays never lie on the wrong one."""
+        if METADATA_KEY not in layer.metadata:
+            return
+        previous, self._layer = self._layer, layer
+        self._set_slide(layer.metadata[METADATA_KEY])
+        if previous is not None and previous in self.viewer.layers:
+            self.viewer.layers.remove(previous)
+        self.viewer.canvas.overlays.scale_bar.visible = True
+        self.viewer.reset_view()
+
+    def _layer_removed(self, event: Any) -> None:
+        if event.value is self._layer:
+            self._layer = None
+            self.predicting.abandon()
+            QTimer.singleShot(0, self._drop_slide)
+
+    def _drop_slide(self) -> None:
+        if self._layer is None:
+            self._set_slide(None)
+
+    def _set_slide(self, opened: OpenSlide | None) -> None:
+        self.regions.clear()
+        self.opened = opened
+        self.entry = Entry(opened.path, Input.at(opened.path).name) if opened else None
+        self.said.emit("", False)
+        self._restore()
+
+    def _restore(self) -> None:
+        """Drop whatever is running or shown, and show this slide's stored result if it has one."""
+        self._rescore.stop()
+        self.predicting.abandon()
+        self._show(None)
+        self.attempt(self._show_stored)
+        self.slide_changed.emit()
+
+    def _show_stored(self) -> None:
+        if self.opened is None:
+            return
+        self.entry = self.worklist.entry(self.opened.path, self.card)
+        for layer in (self._layer, *self.regions.layers()):
+            for attribute, value in placement(self.mpp).items():
+                setattr(layer, attribute, value)
+        if self.regions.region() is None:
+            self._show(self.worklist.result(self.entry, self.card))
+
+    def set_mpp(self, mpp: float | None) -> None:
+        """Use the user's resolution for this slide from now on; None goes back to the file's."""
+        if self.opened is not None:
+            self.worklist.set_mpp(
+                self.opened.path, None if mpp is None else resolve("", None, mpp).mpp
+            )
+            self.said.emit("", False)
+            self._restore()
+            self.viewer.reset_view()
+            self.worklist_changed.emit()
+
+    def import_region(self, path: Path) -> None:
+        if self.opened is not None:
+            self.regions.add(
+                read_region(path).on_plane(self.opened.slide.bounds_origin_px), self.mpp
+            )
+
+    def clear_region(self) -> None:
+        had_region = self.regions.region() is not None
+        self.regions.clear()
+        if had_region:
+            self._restore()
+
+    def _region_changed(self) -> None:
+        if self.result is not None or self.predicting.is_busy:
+            self.predicting.abandon()
+            self._rescore.start()
+
+    def predict(self) -> None:
+        if self.entry is None:
+            self.said.emit("Open a slide first.", True)
+            return
+        self.said.emit("", False)
+        if self.result is not None and not self.result.is_partial:
+            # The numbers on show may be of another region. Its overlays stay until replaced.
+            self.result = None
+            self.result_changed.emit()
+        self.predicting.start(partial(self.scorer.score, self.entry, self.regions.region()))
+
+    def _mark_busy(self, is_busy: bool) -> None:
+        (self.idle.clear if is_busy else self.idle.set)()
+
+    def _predicted(self, result: Prediction) -> None:
+        self._show(result)
+        self.worklist_changed.emit()
+
+    def _drop_provisional(self, _: Exception) -> None:
+        self._show(None)
+
+    def _show(self, result: Prediction | None) -> None:
+        self.result = result
+        self.attempt(lambda: self.overlays.show(result, self.mpp))
+        self.result_changed.emit()
+        self.maps_changed.emit()

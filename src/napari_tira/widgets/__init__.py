@@ -1,0 +1,1 @@
+"""The docked panel and its parts."""

@@ -1,0 +1,69 @@
+"""Saving the result on show."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from qtpy.QtWidgets import QFileDialog, QWidget
+
+from napari_tira.jobs import Job
+from napari_tira.session import Session
+from napari_tira.widgets.parts import button, row, stack
+from tira_engine.export.folder import write_outputs
+from tira_engine.export.qupath import write_geojson
+from tira_engine.export.report import write_report
+from tira_engine.files import safe_name, unique_name
+from tira_engine.prediction.result import Prediction
+
+
+def new_folder(parent: QWidget, name: str) -> Path | None:
+    """A folder that does not exist yet, inside one that the user picks: nothing is overwritten."""
+    chosen = QFileDialog.getExistingDirectory(parent, "Choose where to export")
+    if not chosen:
+        return None
+    taken = {entry.name.casefold() for entry in Path(chosen).iterdir()}
+    return Path(chosen) / safe_name(unique_name(name, taken))
+
+
+class ExportButtons(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.job = Job(self)
+        self.job.failed.connect(session.report)
+        self.job.succeeded.connect(self._done)
+        self.job.busy_changed.connect(self._refresh)
+        session.result_changed.connect(self._refresh)
+        self.csv = button(
+            "Export CSV…", lambda: session.attempt(self._tables), "Scores, descriptors and tiles."
+        )
+        self.qupath = button("QuPath…", lambda: self._file(write_geojson, "GeoJSON", "geojson"))
+        self.report = button("Report…", lambda: self._file(write_report, "Web page", "html"))
+        stack(self, row(self.csv, self.qupath, self.report))
+        self._refresh()
+
+    def _refresh(self, _: bool = False) -> None:
+        self.setEnabled(self._session.result is not None and not self.job.is_busy)
+
+    def _tables(self) -> None:
+        result = self._session.result
+        if result and (folder := new_folder(self, f"{result.name} TIRA")):
+            self._write(write_outputs, result, folder)
+
+    def save_all(self, folder: Path) -> None:
+        if result := self._session.result:
+            self._write(write_outputs, result, folder)
+
+    def _file(self, write: Callable[[Prediction, Path], object], kind: str, suffix: str) -> None:
+        if result := self._session.result:
+            name = f"{safe_name(result.name)}.{suffix}"
+            path, _ = QFileDialog.getSaveFileName(self, "Save", name, f"{kind} (*.{suffix})")
+            if path:
+                self._write(write, result, Path(path))
+
+    def _write(
+        self, write: Callable[[Prediction, Path], object], result: Prediction, path: Path
+    ) -> None:
+        self.job.start(lambda _: (write(result, path), path)[1])
+
+    def _done(self, path: Path) -> None:
+        self._session.said.emit(f"Saved to {path}", False)

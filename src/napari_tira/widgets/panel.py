@@ -1,0 +1,119 @@
+"""The docked panel: the score first, the detail folded away."""
+
+import napari
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QVBoxLayout, QWidget
+
+from napari_tira.jobs import Job
+from napari_tira.session import Session
+from napari_tira.widgets.choosers import ModelChooser, SlideChooser
+from napari_tira.widgets.details import DescriptorTable, RegionTools
+from napari_tira.widgets.exporting import ExportButtons
+from napari_tira.widgets.gallery import Gallery
+from napari_tira.widgets.maps import MapsView
+from napari_tira.widgets.parts import ERROR_STYLE, button, column, folded, label, row, show_text
+from napari_tira.widgets.progress import JobProgress
+from napari_tira.widgets.scores import ScoresView
+from napari_tira.widgets.worklist import WorklistPage
+
+_WIDTH_PX = 372
+
+
+class TiraPanel(QWidget):
+    def __init__(self, napari_viewer: napari.Viewer) -> None:
+        super().__init__()
+        self.session = session = Session(napari_viewer, self)
+        self.slide, self.model = SlideChooser(session), ModelChooser(session)
+        self.predict_button = button("Predict", self._predict)
+        self.predict_button.setStyleSheet("font-weight: bold;")
+        self.stop_button = button("Cancel", self._stop)
+        self.progress = JobProgress(session.opening, session.predicting)
+        self.message = label()
+        self.scores, self.maps, self.gallery = ScoresView(), MapsView(session), Gallery(session)
+        self.descriptors, self.exports = DescriptorTable(session), ExportButtons(session)
+        self.sections = {
+            "tiles": folded("Top tiles", self.gallery),
+            "region": folded("Region", RegionTools(session)),
+            "descriptors": folded("Descriptors", self.descriptors),
+        }
+        self.worklist = WorklistPage(session)
+        self.tabs = QTabWidget()
+        self._lay_out()
+        session.said.connect(self._say)
+        for signal in (session.slide_changed, session.result_changed):
+            signal.connect(self._refresh)
+        for job in (session.opening, session.predicting, session.loading):
+            job.busy_changed.connect(self._refresh)
+        session.opening.succeeded.connect(self._show_slide_page)
+        self._say("", False)
+        self._refresh()
+        session.start()
+
+    def _lay_out(self) -> None:
+        content = QWidget()
+        layout = QVBoxLayout(content)
+        layout.setContentsMargins(0, 0, 2, 0)
+        layout.setSpacing(4)
+        for widget in (self.scores, self.maps, *self.sections.values()):
+            layout.addWidget(widget)
+        layout.addStretch()
+        layout.addWidget(self.model)
+        scroll = QScrollArea()
+        scroll.setWidget(content)
+        scroll.setWidgetResizable(True)
+        scroll.setFrameShape(QFrame.Shape.NoFrame)
+        scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        actions = row(self.predict_button, self.stop_button, stretch=0)
+        pages = {
+            "Slide": column(self.slide, actions, self.progress, scroll, self.exports),
+            "Worklist": self.worklist,
+        }
+        for title, page in pages.items():
+            page.setContentsMargins(4, 6, 4, 4)
+            self.tabs.addTab(page, title)
+        outer = QVBoxLayout(self)
+        outer.setContentsMargins(2, 2, 2, 2)
+        outer.addWidget(self.message)
+        outer.addWidget(self.tabs, 1)
+        self.setMinimumWidth(_WIDTH_PX)
+
+    def _predict(self) -> None:
+        if self.session.mpp is None and self.slide.mpp.text().strip():
+            self.slide.use_typed_mpp()
+            if self.session.mpp is None:
+                return
+        self.session.predict()
+
+    def _stop(self) -> None:
+        self.session.opening.stop()
+        self.session.predicting.stop()
+
+    def _show_slide_page(self, _: object) -> None:
+        self.tabs.setCurrentIndex(0)
+
+    def _say(self, text: str, is_error: bool) -> None:
+        self.message.setStyleSheet(ERROR_STYLE if is_error else "")
+        show_text(self.message, text)
+
+    def _refresh(self, _: bool = False) -> None:
+        session, result = self.session, self.session.result
+        is_running = session.predicting.is_busy
+        is_busy = is_running or session.opening.is_busy
+        self.predict_button.setEnabled(not is_busy)
+        self.stop_button.setEnabled(is_busy)
+        # Once there is something to keep, ending the run no longer throws anything away.
+        self.stop_button.setText("Stop" if is_running and result else "Cancel")
+        self.scores.show_result(result, is_running=is_running)
+        self.sections["tiles"].setVisible(bool(result and result.scores))
+        self.sections["region"].setVisible(session.opened is not None)
+        self.sections["descriptors"].setVisible(bool(result and result.descriptors))
+
+    def jobs(self) -> list[Job]:
+        return list(self.findChildren(Job))
+
+    def shut_down(self) -> None:
+        """Stop all background work, and wait for it to end."""
+        for job in self.jobs():
+            job.abandon()
+        for job in self.jobs():
+            job.shut_down()

@@ -1,0 +1,93 @@
+"""Small pieces that the panel is built from."""
+
+import html
+from collections.abc import Callable
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+from superqt import QCollapsible
+
+CAUTION_STYLE = "background: rgba(255, 176, 0, 55); border-radius: 3px; padding: 4px;"
+ERROR_STYLE = "background: rgba(255, 60, 60, 65); border-radius: 3px; padding: 4px;"
+SMALL_STYLE = "font-size: 11px;"
+
+
+def label(text: str = "", style: str = "", *, wrap: bool = True) -> QLabel:
+    """A label that shows names as they are, never as markup, and never widens the panel."""
+    made = QLabel(text)
+    made.setTextFormat(Qt.TextFormat.PlainText)
+    made.setWordWrap(wrap)
+    made.setStyleSheet(f"QLabel {{ {style} }}")
+    if wrap:
+        policy = made.sizePolicy()
+        policy.setHorizontalPolicy(QSizePolicy.Policy.Ignored)
+        made.setSizePolicy(policy)
+    return made
+
+
+def show_text(target: QLabel, text: str) -> None:
+    """Set a label's text, and give up its room when there is none."""
+    target.setText(text)
+    target.setVisible(bool(text))
+
+
+def plain_tip(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"
+
+
+def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButton:
+    made = QPushButton(text)
+    made.setToolTip(tip)
+    made.clicked.connect(lambda: action())
+    return made
+
+
+def row(*widgets: QWidget, stretch: int | None = None) -> QWidget:
+    layout = QHBoxLayout()
+    for index, widget in enumerate(widgets):
+        layout.addWidget(widget, int(index == stretch))
+    return _holding(layout)
+
+
+def column(*widgets: QWidget) -> QWidget:
+    return stack(QWidget(), *widgets)
+
+
+def stack(holder: QWidget, *widgets: QWidget) -> QWidget:
+    """Lay widgets out down a holder."""
+    layout = QVBoxLayout()
+    for widget in widgets:
+        layout.addWidget(widget)
+    return _holding(layout, holder)
+
+
+def _holding(layout: QLayout, holder: QWidget | None = None) -> QWidget:
+    holder = holder or QWidget()
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    holder.setLayout(layout)
+    return holder
+
+
+def folded(title: str, content: QWidget) -> QCollapsible:
+    """A section that opens on a click."""
+    section = QCollapsible(title)
+    section.setDuration(0)
+    section.addWidget(content)
+    for layout in (section.layout(), section.content().layout()):
+        assert layout is not None
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(0)
+    section.toggleButton().setStyleSheet(
+        "text-align: left; border: none; outline: none; background: transparent; padding: 2px;"
+    )
+    section.collapse(animate=False)
+    return section

@@ -1,0 +1,93 @@
+"""The scores against their thresholds, and the notes that go with them."""
+
+from qtpy.QtCore import QPointF, QRectF, Qt
+from qtpy.QtGui import QColor, QPainter, QPaintEvent
+from qtpy.QtWidgets import QWidget
+
+from napari_tira.widgets.parts import CAUTION_STYLE, SMALL_STYLE, label, row, show_text, stack
+from tira_engine.prediction.result import Prediction, Score
+from tira_engine.tasks import TASKS
+
+_ACCENT = "#2f8fff"
+_MARGIN_PX = 4
+
+
+class Gauge(QWidget):
+    """From 0 to 1: the score as a bar, each fold as a dot, the threshold as a line."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.score: Score | None = None
+        self.setFixedHeight(16)
+        self.setToolTip("Blue: the score. Dots: each fold. Line: the threshold. Band: sampling.")
+
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        if self.score is None:
+            return
+        ink = self.palette().color(self.foregroundRole())
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.fillRect(self._span(0, 1), _faded(ink, 35))
+        if self.score.interval:
+            painter.fillRect(self._span(*self.score.interval), _faded(QColor(_ACCENT), 100))
+        painter.fillRect(QRectF(self._x(self.score.cut) - 0.75, 0, 1.5, 16), ink)
+        painter.setBrush(_faded(ink, 170))
+        for fold in self.score.folds:
+            painter.drawEllipse(QPointF(self._x(fold), 8), 2.5, 2.5)
+        painter.fillRect(QRectF(self._x(self.score.probability) - 2, 1, 4, 14), QColor(_ACCENT))
+        painter.end()
+
+    def _x(self, value: float) -> float:
+        return _MARGIN_PX + value * (self.width() - 2 * _MARGIN_PX)
+
+    def _span(self, low: float, high: float) -> QRectF:
+        return QRectF(self._x(low), 4, self._x(high) - self._x(low), 8)
+
+
+def _faded(color: QColor, alpha: int) -> QColor:
+    return QColor(color.red(), color.green(), color.blue(), alpha)
+
+
+class ScoreCard(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.value = label(style="font-size: 20px; font-weight: bold;", wrap=False)
+        self.verdict, self.gauge, self.details = label(), Gauge(), label(style=SMALL_STYLE)
+        stack(self, row(self.value, self.verdict, stretch=1), self.gauge, self.details)
+
+    def show_score(self, score: Score | None) -> None:
+        self.setVisible(score is not None)
+        self.value.setText(f"{score.task.upper()} {score.probability:.2f}" if score else "")
+        self.verdict.setText(score.verdict if score else "")
+        self.details.setText(score.details if score else "")
+        self.gauge.score = score
+        self.gauge.update()
+
+
+class ScoresView(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.state, self.notes = label(style=CAUTION_STYLE), label(style=SMALL_STYLE)
+        self.cards = {task: ScoreCard() for task in TASKS}
+        stack(self, self.state, *self.cards.values(), self.notes)
+
+    def show_result(self, result: Prediction | None, *, is_running: bool) -> None:
+        self.setVisible(result is not None)
+        for task, card in self.cards.items():
+            card.show_score(result.scores.get(task) if result else None)
+        show_text(self.state, _state(result, is_running) if result else "")
+        notes = result.notes[0 if result.scores else 1 :] if result else ()
+        show_text(self.notes, "\n".join(note for note in notes if not note.startswith("Partial")))
+
+
+def _state(result: Prediction, is_running: bool) -> str:
+    tiles = f"{result.tiling.count:,} of {result.tiling.total:,} tiles"
+    if not result.scores:
+        return f"{'No score yet' if is_running else 'Not assessable'}. {result.notes[0]}"
+    if not result.is_partial:
+        return ""
+    settled = "settled" if result.is_settled else "not settled yet"
+    if is_running:
+        return f"Provisional, from {tiles}: {settled}."
+    return f"Partial, from {tiles}: {settled}. Predict resumes."

@@ -1,0 +1,162 @@
+"""The worklist page: many slides, scored in the background."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
+
+from napari_tira.jobs import Job
+from napari_tira.session import Session
+from napari_tira.widgets.exporting import new_folder
+from napari_tira.widgets.parts import SMALL_STYLE, button, label, plain_tip, row, stack
+from napari_tira.widgets.progress import JobProgress
+from napari_tira.worklist import Entry
+from tira_engine.bags.inputs import find_inputs
+from tira_engine.tasks import TASKS
+
+
+class EntryItem(QTreeWidgetItem):
+    """Sorts by the score itself, with unscored slides lowest."""
+
+    def __init__(self, entry: Entry) -> None:
+        scores = entry.scores or {}
+        values = [scores.get(task, math.nan) for task in TASKS]
+        texts = [entry.name, *("" if math.isnan(v) else f"{v:.2f}" for v in values), _state(entry)]
+        super().__init__(texts)
+        self.entry = entry
+        self._keys: list[Any] = [
+            texts[0].casefold(),
+            *(-1 if math.isnan(v) else v for v in values),
+            texts[3],
+        ]
+        self.setToolTip(0, plain_tip(str(entry.path)))
+        self.setToolTip(3, plain_tip(scores.get("notes") or texts[3]))
+
+    def __lt__(self, other: QTreeWidgetItem) -> bool:
+        tree = self.treeWidget()
+        assert tree is not None
+        assert isinstance(other, EntryItem)
+        return bool(self._keys[tree.sortColumn()] < other._keys[tree.sortColumn()])
+
+
+def _state(entry: Entry) -> str:
+    if entry.scores is None:
+        return "waiting"
+    if entry.scores["status"] == "failed":
+        return "needs µm/px" if "--mpp" in entry.scores["notes"] else "failed"
+    return (
+        "partial"
+        if entry.scores["partial"]
+        else {"ok": "done"}.get(entry.scores["status"], "no score")
+    )
+
+
+class WorklistPage(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.running, self.listing, self.chores = Job(self), Job(self), Job(self)
+        self.tree = self._tree()
+        self.add_button = button("Add folder…", self._browse)
+        self.run_button = button("Run", self._toggle)
+        self.remove_button = button("Remove", self._remove, "Forget the selected slides' results.")
+        self.export_button = button("Export CSV…", lambda: session.attempt(self._export))
+        self.count = label(style=SMALL_STYLE)
+        top, bottom = (
+            row(self.add_button, self.run_button),
+            row(self.remove_button, self.export_button),
+        )
+        stack(self, top, JobProgress(self.running), self.tree, self.count, bottom)
+        self._connect()
+
+    def _tree(self) -> QTreeWidget:
+        tree = QTreeWidget()
+        tree.setHeaderLabels(["Slide", "MSI", "TMB", "State"])
+        tree.setRootIsDecorated(False)
+        tree.setUniformRowHeights(True)
+        tree.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
+        tree.setSortingEnabled(True)
+        tree.sortByColumn(1, Qt.SortOrder.DescendingOrder)
+        header = tree.header()
+        assert header is not None
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        tree.itemActivated.connect(lambda item: self._session.open(item.entry.path))
+        return tree
+
+    def _connect(self) -> None:
+        session = self._session
+        for job in (self.running, self.listing, self.chores):
+            job.failed.connect(session.report)
+        for signal in (session.worklist_changed, self.running.shared, self.running.succeeded):
+            signal.connect(self.refresh)
+        session.model_changed.connect(self._model_changed)
+        self.listing.succeeded.connect(self._fill)
+        self.chores.succeeded.connect(self._chore_done)
+        self.running.busy_changed.connect(self._label_run_button)
+
+    def _label_run_button(self, is_busy: bool) -> None:
+        self.run_button.setText("Stop" if is_busy else "Run")
+
+    def _model_changed(self) -> None:
+        if self.running.is_busy:
+            self.run()
+        self.refresh()
+
+    def refresh(self, _: object = None) -> None:
+        worklist, card = self._session.worklist, self._session.card
+        self.listing.start(lambda _: worklist.entries(card))
+
+    def _fill(self, entries: list[Entry]) -> None:
+        bar = self.tree.verticalScrollBar()
+        assert bar is not None
+        selected, scrolled = set(self._selected()), bar.value()
+        self.tree.clear()
+        items = [EntryItem(entry) for entry in entries]
+        self.tree.addTopLevelItems(items)
+        for item in items:
+            item.setSelected(item.entry.path in selected)
+        bar.setValue(scrolled)
+        done = sum(entry.is_finished for entry in entries)
+        self.count.setText(f"{done} of {len(entries)} finished. Double-click a slide to open it.")
+
+    def _selected(self) -> list[Path]:
+        return [
+            item.entry.path for item in self.tree.selectedItems() if isinstance(item, EntryItem)
+        ]
+
+    def _browse(self) -> None:
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a folder of slides"):
+            self.add_folder(Path(folder))
+
+    def add_folder(self, folder: Path) -> None:
+        worklist = self._session.worklist
+        self.chores.start(
+            lambda _: worklist.add(i.path for i in find_inputs([folder]) if i.kind == "slide")
+        )
+
+    def _remove(self) -> None:
+        self._session.attempt(lambda: self._session.worklist.remove(self._selected()))
+        self.refresh()
+
+    def _export(self) -> None:
+        worklist, card = self._session.worklist, self._session.card
+        if folder := new_folder(self, "TIRA worklist"):
+            self.chores.start(lambda _: f"Saved {worklist.export(card, folder)} slides to {folder}")
+
+    def _chore_done(self, message: str | None) -> None:
+        """An export ends with a message; adding a folder ends by setting the list to work."""
+        self._session.said.emit(message or "", False)
+        self.refresh()
+        if message is None and not self.running.is_busy:
+            self.run()
+
+    def _toggle(self) -> None:
+        (self.running.stop if self.running.is_busy else self.run)()
+
+    def run(self) -> None:
+        self.running.start(partial(self._session.scorer.score_waiting, self._session.idle))
