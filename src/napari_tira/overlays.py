@@ -7,7 +7,7 @@ import numpy as np
 from napari.utils import Colormap, DirectLabelColormap
 
 from napari_tira.raster import Raster
-from napari_tira.reader import placement
+from napari_tira.reader import OWNED_KEY, placement
 from tira_engine.arrays import Ints
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
@@ -26,6 +26,7 @@ LAYER_NAMES = {
 MAP_KEYS = ("attention", "tissue", "msi", "tmb")
 DEFAULT_OPACITY = 0.65
 _OUTLINE_SCREEN_PX = 1.6
+_CLOSE_TILE_SCREEN_PX = 80
 
 
 class Overlays:
@@ -36,11 +37,12 @@ class Overlays:
         self.layers: dict[str, Any] = {}
         self._chosen: str | None = "attention"
         self._opacity = DEFAULT_OPACITY
-        viewer.scene.camera.events.zoom.connect(self._keep_outlines_crisp)
+        self._tile_world, self._is_close = 0.0, False
+        viewer.scene.camera.events.zoom.connect(self._follow_zoom)
 
     def show(self, prediction: Prediction | None, mpp: float | None = None) -> None:
         wanted = _layer_contents(prediction, mpp) if prediction else {}
-        selected = list(self._viewer.layers.selection)
+        selected, before = list(self._viewer.layers.selection), set(self.layers)
         for key, layer in list(self.layers.items()):
             if key not in wanted or layer not in self._viewer.layers:
                 self._remove(key)
@@ -49,18 +51,21 @@ class Overlays:
             _update(layer, wanted[key])
         for key in missing:
             self._add(key, wanted[key])
-        if missing:
+        if missing or before != set(self.layers):
             self.choose(self._chosen)
             # Adding a layer selects it, which would take the drawing tool out of the user's hand.
             self._viewer.layers.selection = [x for x in selected if x in self._viewer.layers]
-        self._keep_outlines_crisp()
+            self._fade_maps()
+        self._tile_world = prediction.tiling.tile_px * (mpp or 1) if prediction else 0.0
+        self._follow_zoom()
 
     def _add(self, key: str, content: dict[str, Any]) -> None:
         kind = {"tissue": "labels", "flawed": "labels", "interface": "vectors"}.get(key, "image")
         layer = getattr(self._viewer, f"add_{kind}")(
             name=LAYER_NAMES[key],
-            opacity=self._opacity if key in MAP_KEYS else 0.6 if key == "flawed" else 1.0,
+            opacity=0.6 if key == "flawed" else 1.0,
             visible=key not in MAP_KEYS,
+            metadata={OWNED_KEY: True},
             **content,
         )
         layer.editable = False
@@ -87,16 +92,27 @@ class Overlays:
 
     def visible_map(self) -> str | None:
         """The map on top, however it came to be shown."""
-        maps = {id(self.layers[key]): key for key in MAP_KEYS if key in self.layers}
-        shown = [maps[id(x)] for x in self._viewer.layers if id(x) in maps and x.visible]
+        maps = {self.layers[key]: key for key in MAP_KEYS if key in self.layers}
+        shown = [maps[layer] for layer in self._viewer.layers if layer in maps and layer.visible]
         return shown[-1] if shown else None
 
     def set_opacity(self, opacity: float) -> None:
         self._opacity = opacity
-        for key in set(MAP_KEYS) & set(self.layers):
-            self.layers[key].opacity = opacity
+        self._fade_maps()
 
-    def _keep_outlines_crisp(self, _: object = None) -> None:
+    def _follow_zoom(self, _: object = None) -> None:
+        self._keep_outlines_crisp()
+        is_close = self._tile_world * self._viewer.scene.camera.zoom > _CLOSE_TILE_SCREEN_PX
+        if is_close != self._is_close:
+            self._is_close = is_close
+            self._fade_maps()
+
+    def _fade_maps(self) -> None:
+        """Close up, it is the cells that the user wants to see, so the maps give way."""
+        for key in set(MAP_KEYS) & set(self.layers):
+            self.layers[key].opacity = self._opacity ** (3.5 if self._is_close else 1)
+
+    def _keep_outlines_crisp(self) -> None:
         """Widths are in data units, so a fixed one would break up when zoomed out."""
         if layer := self.layers.get("interface"):
             width = _OUTLINE_SCREEN_PX / (self._viewer.scene.camera.zoom * layer.scale[0])
@@ -134,7 +150,7 @@ def _heatmap(heatmap: Heatmap, raster: Raster, mpp: float | None) -> dict[str, A
     return {
         "data": raster.paint(heatmap.values.astype(np.float32), np.nan),
         "contrast_limits": heatmap.limits,
-        "colormap": Colormap(heatmap.colors(64), name=f"TIRA {heatmap.colormap}"),
+        "colormap": Colormap(heatmap.rgba(np.linspace(0, 1, 65)), name=f"TIRA {heatmap.colormap}"),
         **raster.placement(mpp),
     }
 

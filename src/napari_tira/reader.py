@@ -1,5 +1,6 @@
 """Opening a slide as a napari image layer, in microns where its resolution is known."""
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,8 @@ from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 
 METADATA_KEY = "tira"
+# Marks overlays and regions, so that a new panel can clear away those of a closed one.
+OWNED_KEY = "tira_owned"
 LayerData = tuple[list[Level], dict[str, Any], str]
 
 
@@ -22,6 +25,7 @@ class OpenSlide:
 
     path: Path
     slide: Slide
+    levels: list[Level]
     mpp: float | None
     doubt: str = ""
 
@@ -39,14 +43,16 @@ def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
     path = Path(path).resolve()
     slide = open_slide(path)
     try:
-        opened = OpenSlide(path, slide, resolve(path.name, slide.recorded, None).mpp)
-    except ResolutionError as error:
-        opened = OpenSlide(path, slide, None, error.problem)
-    try:
         levels = pyramid(slide, on_progress)
     except BaseException:
         slide.close()
         raise
+    # napari never says when it is done with a layer's data, so the file closes with the data.
+    weakref.finalize(levels[0], slide.close)
+    try:
+        opened = OpenSlide(path, slide, levels, resolve(path.name, slide.recorded, None).mpp)
+    except ResolutionError as error:
+        opened = OpenSlide(path, slide, levels, None, error.problem)
     attributes = {
         "name": path.stem,
         "rgb": True,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_tira.reader import placement
+from napari_tira.reader import OWNED_KEY, placement
 from tira_engine.arrays import Floats
 from tira_engine.slides.region import Region, polygons_of
 
@@ -32,6 +32,7 @@ class RegionLayers:
                 edge_color=_COLORS[role],
                 face_color="transparent",
                 opacity=1.0,
+                metadata={OWNED_KEY: True},
                 **placement(mpp),
             )
             self._drawn[role].events.data.connect(self._edited)
@@ -51,6 +52,7 @@ class RegionLayers:
             edge_width=self._width_px(mpp),
             vector_style="line",
             opacity=1.0,
+            metadata={OWNED_KEY: True},
             **placement(mpp),
         )
         self._imported.append((layer, region))
@@ -80,9 +82,9 @@ class RegionLayers:
             self._on_change()
 
     def _forget(self, event: Any) -> None:
-        if any(layer is event.value for layer in self.layers()):
-            self._drawn = {role: x for role, x in self._drawn.items() if x is not event.value}
-            self._imported = [pair for pair in self._imported if pair[0] is not event.value]
+        if event.value in self.layers():
+            self._drawn = {role: x for role, x in self._drawn.items() if x != event.value}
+            self._imported = [pair for pair in self._imported if pair[0] != event.value]
             self._on_change()
 
 

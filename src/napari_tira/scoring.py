@@ -1,8 +1,10 @@
 """The work that the panel runs in the background: one slide, or all that are waiting."""
 
 import functools
+import sys
 import threading
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_tira.jobs import Link
@@ -19,8 +21,18 @@ if TYPE_CHECKING:
     from tira_engine.models.folder import Model
 
 
+def _keep_triton_out() -> None:
+    """torch imports Triton, whose own LLVM crashes a process in which Mesa has loaded another.
+
+    Nothing here compiles kernels, and torch does without Triton when it cannot be imported.
+    """
+    if sys.platform == "linux" and "libLLVM" in Path("/proc/self/maps").read_text(errors="replace"):
+        sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
+
+
 @functools.lru_cache(maxsize=1)
 def _loaded(folder: str, card_json: str) -> "Model":
+    _keep_triton_out()
     # torch takes seconds to import, which must not happen on the window's thread.
     from tira_engine.models.folder import load_model
 

@@ -3,14 +3,16 @@
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from napari.utils.events import disconnect_events
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_tira.jobs import Job, Link
-from napari_tira.overlays import Overlays
-from napari_tira.reader import METADATA_KEY, OpenSlide, placement, slide_layer
+from napari_tira.overlays import Overlays, readout
+from napari_tira.reader import METADATA_KEY, OWNED_KEY, OpenSlide, placement, slide_layer
 from napari_tira.regions import RegionLayers
 from napari_tira.scoring import Scorer
 from napari_tira.worklist import Entry, Worklist
@@ -22,12 +24,20 @@ from tira_engine.slides.region import read_region
 from tira_engine.slides.resolution import resolve
 
 
+def _detach(viewer: Any, listeners: tuple[object, ...], _: object = None) -> None:
+    """The viewer outlives a panel that is closed, and must stop calling it."""
+    sources = (viewer.layers, viewer.cursor, viewer.scene.camera, *viewer.layers)
+    for source, listener in product(sources, listeners):
+        disconnect_events(source.events, listener)
+
+
 class Session(QObject):
     slide_changed = Signal()
     model_changed = Signal()
     result_changed = Signal()
     maps_changed = Signal()
     worklist_changed = Signal()
+    pointed_at = Signal(str)
     # A message for the user, and whether it reports a failure. An empty one clears the last.
     said = Signal(str, bool)
 
@@ -48,6 +58,8 @@ class Session(QObject):
         self._predict_when_open = False
         self._rescore = QTimer(self, singleShot=True, interval=50)
         self._rescore.timeout.connect(self.predict)
+        self._settling = QTimer(self, singleShot=True, interval=0)
+        self._settling.timeout.connect(self._settle)
         self.opening, self.predicting, self.loading = Job(self), Job(self), Job(self)
         self._connect()
 
@@ -60,13 +72,16 @@ class Session(QObject):
         self.predicting.succeeded.connect(self._predicted)
         self.predicting.failed.connect(self._drop_provisional)
         self.predicting.busy_changed.connect(self._mark_busy)
-        self.viewer.layers.events.inserted.connect(self._layer_inserted)
-        self.viewer.layers.events.removed.connect(self._layer_removed)
+        self.viewer.layers.events.inserted.connect(self._layers_changed)
+        self.viewer.layers.events.removed.connect(self._layers_changed)
+        self.viewer.cursor.events.position.connect(self._pointer_moved)
+        self.destroyed.connect(partial(_detach, self.viewer, (self, self.overlays, self.regions)))
 
     def start(self) -> None:
         """Take up the last model, and a slide that is already in the viewer."""
-        for layer in list(self.viewer.layers):
-            self._take(layer)
+        for layer in [x for x in self.viewer.layers if OWNED_KEY in x.metadata]:
+            self.viewer.layers.remove(layer)
+        self._settle()
         self.attempt(lambda: self.load_model(next(iter(self.worklist.recent_models()), "")))
 
     @property
@@ -124,36 +139,26 @@ class Session(QObject):
         if self._predict_when_open:
             self.predict()
 
-    def _layer_inserted(self, event: Any) -> None:
+    def _layers_changed(self, event: Any) -> None:
         # napari is still announcing this layer, and must finish before others come or go.
         if METADATA_KEY in event.value.metadata:
-            QTimer.singleShot(0, self._settle)
+            self._settling.start()
 
     def _settle(self) -> None:
+        """Follow the viewer's newest slide."""
         slides = [layer for layer in self.viewer.layers if METADATA_KEY in layer.metadata]
-        if slides and slides[-1] is not self._layer:
-            self._take(slides[-1])
-
-    def _take(self, layer: Any) -> None:
-        """Make a layer the slide. The one before goes, so overlays never lie on the wrong one."""
-        if METADATA_KEY not in layer.metadata:
-            return
-        previous, self._layer = self._layer, layer
-        self._set_slide(layer.metadata[METADATA_KEY])
-        if previous is not None and previous in self.viewer.layers:
-            self.viewer.layers.remove(previous)
-        self.viewer.canvas.overlays.scale_bar.visible = True
-        self.viewer.reset_view()
-
-    def _layer_removed(self, event: Any) -> None:
-        if event.value is self._layer:
+        # Plugins are handed proxies of layers, which are equal but never identical.
+        if slides and slides[-1] != self._layer:
+            self._layer = slides[-1]
+            self._set_slide(self._layer.metadata[METADATA_KEY])
+            self.viewer.canvas.overlays.scale_bar.visible = True
+        elif not slides and self._layer is not None:
             self._layer = None
-            self.predicting.abandon()
-            QTimer.singleShot(0, self._drop_slide)
-
-    def _drop_slide(self) -> None:
-        if self._layer is None:
             self._set_slide(None)
+        # Only one slide stays, so that overlays never lie on the wrong one.
+        for layer in slides[:-1]:
+            self.viewer.layers.remove(layer)
+            self.viewer.reset_view()
 
     def _set_slide(self, opened: OpenSlide | None) -> None:
         self.regions.clear()
@@ -218,6 +223,11 @@ class Session(QObject):
             self.result = None
             self.result_changed.emit()
         self.predicting.start(partial(self.scorer.score, self.entry, self.regions.region()))
+
+    def _pointer_moved(self, _: object) -> None:
+        if self.result is not None and len(position := self.viewer.cursor.position) >= 2:
+            y_px, x_px = (value / (self.mpp or 1) + 0.5 for value in position[-2:])
+            self.pointed_at.emit(readout(self.result, x_px, y_px))
 
     def _mark_busy(self, is_busy: bool) -> None:
         (self.idle.clear if is_busy else self.idle.set)()

@@ -5,7 +5,7 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QLabel, QSlider, QWidget
 
-from napari_tira.overlays import DEFAULT_OPACITY, readout
+from napari_tira.overlays import DEFAULT_OPACITY
 from napari_tira.session import Session
 from napari_tira.widgets.parts import SMALL_STYLE, button, column, label, row, stack
 from tira_engine.export.maps import Heatmap, heatmaps
@@ -61,7 +61,8 @@ class MapsView(QWidget):
         key = column(self.color_bar, self.legend)
         stack(self, row(*self.buttons.values()), key, controls, self.readout)
         session.maps_changed.connect(self._refresh)
-        session.viewer.cursor.events.position.connect(self._read_out)
+        session.pointed_at.connect(self._read_out)
+        session.result_changed.connect(self._read_out)
         self.hide()
 
     def _toggle(self, key: str) -> None:
@@ -89,11 +90,8 @@ class MapsView(QWidget):
         elif result is not None and shown in (found := heatmaps(result)):
             self.color_bar.show_heatmap(found[shown], overlays.layers[shown].contrast_limits)
 
-    def _read_out(self, _: object) -> None:
-        session = self._session
-        if session.result is not None and len(position := session.viewer.cursor.position) >= 2:
-            y_px, x_px = (value / (session.mpp or 1) + 0.5 for value in position[-2:])
-            self.readout.setText(readout(session.result, x_px, y_px) or _HINT)
+    def _read_out(self, text: str = "") -> None:
+        self.readout.setText(text or _HINT)
 
 
 def _swatch(name: str, color: str) -> str:

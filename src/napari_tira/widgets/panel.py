@@ -11,7 +11,7 @@ from napari_tira.widgets.details import DescriptorTable, RegionTools
 from napari_tira.widgets.exporting import ExportButtons
 from napari_tira.widgets.gallery import Gallery
 from napari_tira.widgets.maps import MapsView
-from napari_tira.widgets.parts import ERROR_STYLE, button, column, folded, label, row, show_text
+from napari_tira.widgets.parts import ERROR_STYLE, Folded, button, column, label, row, show_text
 from napari_tira.widgets.progress import JobProgress
 from napari_tira.widgets.scores import ScoresView
 from napari_tira.widgets.worklist import WorklistPage
@@ -32,9 +32,9 @@ class TiraPanel(QWidget):
         self.scores, self.maps, self.gallery = ScoresView(), MapsView(session), Gallery(session)
         self.descriptors, self.exports = DescriptorTable(session), ExportButtons(session)
         self.sections = {
-            "tiles": folded("Top tiles", self.gallery),
-            "region": folded("Region", RegionTools(session)),
-            "descriptors": folded("Descriptors", self.descriptors),
+            "tiles": Folded("Top tiles", self.gallery),
+            "region": Folded("Region", RegionTools(session)),
+            "descriptors": Folded("Descriptors", self.descriptors),
         }
         self.worklist = WorklistPage(session)
         self.tabs = QTabWidget()

@@ -13,7 +13,6 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
-from superqt import QCollapsible
 
 CAUTION_STYLE = "background: rgba(255, 176, 0, 55); border-radius: 3px; padding: 4px;"
 ERROR_STYLE = "background: rgba(255, 60, 60, 65); border-radius: 3px; padding: 4px;"
@@ -77,17 +76,17 @@ def _holding(layout: QLayout, holder: QWidget | None = None) -> QWidget:
     return holder
 
 
-def folded(title: str, content: QWidget) -> QCollapsible:
+class Folded(QWidget):
     """A section that opens on a click."""
-    section = QCollapsible(title)
-    section.setDuration(0)
-    section.addWidget(content)
-    for layout in (section.layout(), section.content().layout()):
-        assert layout is not None
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(0)
-    section.toggleButton().setStyleSheet(
-        "text-align: left; border: none; outline: none; background: transparent; padding: 2px;"
-    )
-    section.collapse(animate=False)
-    return section
+
+    def __init__(self, title: str, content: QWidget) -> None:
+        super().__init__()
+        self._title, self._content = title, content
+        self.heading = button("", lambda: self._set_open(content.isHidden()))
+        self.heading.setStyleSheet("text-align: left; background: transparent; padding: 2px;")
+        stack(self, self.heading, content)
+        self._set_open(False)
+
+    def _set_open(self, is_open: bool) -> None:
+        self._content.setVisible(is_open)
+        self.heading.setText(f"{'▾' if is_open else '▸'} {self._title}")

@@ -33,6 +33,13 @@ class Heatmap:
         low, high = limits or self.limits
         return f"{low:.2f}", f"{high:.2f}"
 
+    def rgba(self, shares: Floats) -> Floats:
+        """Colors along the bar, from 0 to 1. A signed map clears where there is no evidence."""
+        rgba = np.asarray(colormaps[self.colormap](shares))
+        if self.signed_for:
+            rgba[:, 3] *= np.nan_to_num(4 * np.abs(shares - 0.5)).clip(0.2, 1)
+        return rgba
+
     def colors(self, steps: int = 9) -> list[str]:
         return [to_hex(colormaps[self.colormap](at)) for at in np.linspace(0, 1, steps)]
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import Normalize, to_rgba_array
+from matplotlib.colors import to_rgba_array
 from PIL import Image, ImageDraw, ImageOps
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.bags.bag import SlideSource
 from tira_engine.bags.cache import content_digest
 from tira_engine.errors import SlideError
-from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
+from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.grid import read_overview
 from tira_engine.slides.opening import open_slide
@@ -102,14 +101,12 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
         corners = np.concatenate([tiling.xy_px, tiling.flawed[:, :2]])
         pictures["tissue"] = canvas.painted(corners, to_rgba_array(colors))
     for key, heatmap in heatmaps(prediction).items():
-        pictures[key] = canvas.painted(tiling.xy_px, _rgba(heatmap))
+        pictures[key] = canvas.painted(
+            tiling.xy_px, heatmap.rgba(np.interp(heatmap.values, heatmap.limits, (0, 1)))
+        )
     for key in {"tissue", "attention"} & set(pictures) if maps.interface is not None else ():
         canvas.outlined(pictures[key], tiling.xy_px[maps.interface])
     return pictures
-
-
-def _rgba(heatmap: Heatmap) -> Floats:
-    return np.asarray(colormaps[heatmap.colormap](Normalize(*heatmap.limits)(heatmap.values)))
 
 
 def tile_picture(slide: Slide, xy_px: Ints, tile_px: int, side_px: int) -> Image.Image:

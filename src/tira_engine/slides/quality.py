@@ -15,7 +15,11 @@ _MIN_INK_SHARE = 0.12
 _MIN_SHARPNESS = 0.4
 _MIN_STRUCTURE = 6.0
 _MIN_COLORED_SHARE = 0.1
-_MIN_EOSIN_SHARE = 0.25
+_MIN_PINK_SHARE = 0.15
+# Hematoxylin and DAB can mix to a mauve, but never to a color along this axis of optical density.
+# On it, the pinkest tenth of weakly stained H&E lies above 0.08, and that of IHC below 0.05.
+_EOSIN_ONLY = np.array([-0.638, 0.711, -0.298])
+_MIN_EOSIN = 0.055
 _MAX_BROWN_SHARE = 0.3
 
 
@@ -74,15 +78,19 @@ def is_dark_field(overview: Pixels) -> bool:
 
 def stain_problem(tiles: Sequence[Pixels]) -> str | None:
     """Why the tiles do not look like H&E, or None if they do."""
-    pixels = np.concatenate([tile[::4, ::4].reshape(-1, 3) for tile in tiles]).astype(np.int16)
-    pixels = pixels[pixels.min(axis=1) < 225]
+    reduced = (np.asarray(Image.fromarray(tile).reduce(4)).reshape(-1, 3) for tile in tiles)
+    pixels = np.concatenate(list(reduced)).astype(np.int16)
+    white = max(200.0, float(np.percentile(pixels.max(axis=1), 99.5)))
+    pixels = pixels[pixels.min(axis=1) < 0.9 * white]
     chroma = np.ptp(pixels, axis=1)
     colored = chroma >= 10
     if not colored.any() or colored.mean() < _MIN_COLORED_SHARE:
         return "The image is greyscale or nearly so, and H&E color is needed."
     (red, green, blue), chroma = pixels[colored].T, chroma[colored]
-    eosin = (red - green >= 0.2 * chroma) & (blue - green > -0.15 * chroma)
+    pink = (red - green >= 0.2 * chroma) & (blue - green > -0.15 * chroma)
     brown = (red >= green) & (green - blue >= 0.25 * chroma)
-    if eosin.mean() < _MIN_EOSIN_SHARE or brown.mean() > _MAX_BROWN_SHARE:
+    density = np.log(white / np.clip(pixels[colored], 1, white))
+    eosin = np.percentile(density @ _EOSIN_ONLY / np.linalg.norm(density, axis=1), 90)
+    if pink.mean() < _MIN_PINK_SHARE or brown.mean() > _MAX_BROWN_SHARE or eosin < _MIN_EOSIN:
         return "The colors are not those of H&E. This may be IHC or a special stain."
     return None

@@ -66,5 +66,5 @@ def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]]) -> None:
     if np.mean([flaw == Flaw.BLUR for _, flaw in without_ink]) > _MAX_BLURRED_SHARE:
         raise NotAssessableError(
             "Nearly all of the tissue is blurred. Either the scan is out of focus, or its "
-            "resolution is much coarser than stated (see --mpp)."
+            "pixels are much smaller than stated (see --mpp)."
         )

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# The window tests need an X server with OpenGL; Qt's offscreen platform has none.
+ifeq ($(shell uname),Linux)
+SCREEN := xvfb-run -a -s '-screen 0 1920x1080x24'
+endif
+
+# Passed through the environment, so that a name with spaces or quotes stays one argument.
+export SLIDE
+
+.PHONY: demo test check libraries
+
+demo: $(INSTALLED)
+	@resources/install-libraries.sh || true
+	$(BIN)/tira demo $${SLIDE:+"$$SLIDE"}
+
+test: $(INSTALLED) libraries
+	$(SCREEN) $(BIN)/pytest
+
+check: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/npe2 validate --imports napari-tira
+
+libraries:
+	@resources/install-libraries.sh
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv || { resources/install-libraries.sh python3-venv && $(PYTHON) -m venv .venv; }
+	$(BIN)/pip install --quiet -e '.[viewer,dev]'
+	touch $@

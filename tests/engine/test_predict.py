@@ -1,0 +1,295 @@
+import math
+import os
+import shutil
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import shapely
+import tifffile
+from helpers import as_ihc, bag_of, write_svs, write_tiff
+from PIL import Image, ImageDraw, ImageFilter
+
+from tira_engine import (
+    EmbedOptions,
+    Region,
+    Status,
+    TiraError,
+    Watch,
+    embed,
+    predict,
+    read_result,
+    score_bag,
+    write_bag,
+)
+from tira_engine.bags import cache, from_slide
+from tira_engine.bags.subset import restrict
+from tira_engine.errors import CancelledError
+from tira_engine.files import cache_dir
+from tira_engine.prediction.result import Score
+from tira_engine.prediction.result_file import write_result
+from tira_engine.slides import survey
+from tira_engine.slides.quality import Flaw
+from tira_engine.tissue import TUM
+
+LEFT = Region(include=(shapely.box(0, 0, 2016, 3500),))
+EXACT = EmbedOptions(precision="exact")
+
+
+def stopping_after(tiles):
+    stop = threading.Event()
+    return Watch(
+        lambda step: step.stage == "Embedding tiles" and step.done >= tiles and stop.set(),
+        stop=stop,
+    )
+
+
+def assert_same(one, other):
+    assert np.array_equal(one.tiling.xy_px, other.tiling.xy_px)
+    assert one.scores["msi"].folds == pytest.approx(other.scores["msi"].folds, abs=1e-6)
+    assert one.descriptors == pytest.approx(other.descriptors, rel=1e-4, nan_ok=True)
+
+
+def test_a_slide_gives_scores_maps_and_descriptors(slide, model):
+    result = predict(slide, model)
+    is_tumor = result.maps.probabilities.argmax(axis=1) == TUM
+    assert (result.status, result.is_partial, len(result.scores["msi"].folds)) == ("ok", False, 5)
+    assert result.maps.attention[is_tumor].sum() == pytest.approx(1)
+    assert not result.maps.attention[~is_tumor].any()
+    assert 0 < result.maps.interface.sum() <= is_tumor.sum() < result.tiling.count
+    assert not any(math.isnan(value) for value in result.descriptors.values())
+
+
+def test_the_tissue_classifier_reads_unsuppressed_features(model, slide_bag):
+    before = score_bag(slide_bag, model)
+    model.adapter.direction[:] = 48**-0.5
+    after = score_bag(slide_bag, model)
+    assert np.array_equal(before.maps.probabilities, after.maps.probabilities)
+    assert before.scores != after.scores
+
+
+def test_a_feature_file_and_a_saved_result_give_the_slides_result(slide, model, encoder, tmp_path):
+    write_bag(embed(slide, encoder.name), tmp_path / "a.h5")
+    result = predict(slide, model)
+    write_result(result, tmp_path / "result.h5")
+    assert_same(predict(tmp_path / "a.h5", model), result)
+    assert_same(read_result(tmp_path / "result.h5"), result)
+    assert read_result(tmp_path / "result.h5").tiling.slide == result.tiling.slide
+    for options in (EmbedOptions(max_tiles=90), EmbedOptions(region=LEFT)):
+        assert_same(predict(tmp_path / "a.h5", model, options), predict(slide, model, options))
+
+
+def test_the_cache_goes_by_content_recipe_and_precision(slide, scene, model, encoded, tmp_path):
+    path = shutil.copy(slide, tmp_path / "a.tiff")
+    count = predict(path, model).tiling.count
+    predict(shutil.copy(slide, tmp_path / "renamed.tiff"), model)
+    assert sum(encoded) == count
+    assert predict(path, model, EXACT).precision == "fp32"
+    predict(path, model, EmbedOptions(use_cache=False))
+    assert sum(encoded) == 3 * count
+
+
+def test_a_slide_changed_under_the_same_name_size_and_date_is_not_served_stale(
+    scene, model, tmp_path
+):
+    path = write_tiff(tmp_path / "a.tif", scene)
+    first, stat = predict(path, model), path.stat()
+    write_tiff(path, scene[::-1])
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert_same(second := predict(path, model), predict(path, model, EmbedOptions(use_cache=False)))
+    assert second.scores != first.scores
+
+
+def test_a_damaged_cache_is_recomputed_and_an_unwritable_one_is_done_without(
+    slide, model, monkeypatch
+):
+    first = predict(slide, model, EXACT)
+    for part in cache_dir().rglob("*.npz"):
+        content = bytearray(part.read_bytes())
+        content[len(content) // 3] ^= 0xFF
+        part.write_bytes(content)
+    assert_same(predict(slide, model, EXACT), first)
+    monkeypatch.setenv("TIRA_CACHE_DIR", str(slide))
+    assert_same(predict(slide, model, EXACT), first)
+
+
+def test_the_cache_keeps_to_its_limit(slide, model, monkeypatch):
+    monkeypatch.setenv("TIRA_CACHE_GB", "0.00001")
+    assert predict(slide, model).status == Status.OK
+    assert cache.size_bytes() <= 10_000
+
+
+def test_stop_keeps_a_partial_result_and_predict_resumes_it(slide, model, encoded):
+    partial = predict(slide, model, watch=stopping_after(100))
+    assert 100 <= partial.tiling.count < partial.tiling.total
+    assert partial.notes[0].startswith("Partial")
+    assert partial.maps.interface is None
+    assert math.isnan(partial.descriptors["til_density_k10"])
+    assert partial.descriptors["tumor_abundance"] > 0
+    assert_same(predict(slide, model, EmbedOptions(max_tiles=partial.tiling.count)), partial)
+    encoded.clear()
+    resumed = predict(slide, model)
+    assert sum(encoded) == partial.tiling.total - partial.tiling.count
+    assert_same(resumed, predict(slide, model, EmbedOptions(use_cache=False, seed=7)))
+
+
+def test_a_stop_before_any_tile_cancels(slide, model):
+    watch = Watch()
+    watch.stop.set()
+    with pytest.raises(CancelledError):
+        predict(slide, model, watch=watch)
+
+
+def test_a_provisional_score_comes_at_128_tiles_with_its_interval(slide, model):
+    early = []
+    final = predict(slide, model, watch=Watch(on_provisional=early.append))
+    low, high = early[0].scores["msi"].interval
+    assert early[0].tiling.count == 128
+    assert low < early[0].scores["msi"].probability < high
+    assert final.scores["msi"].interval is None
+
+
+def test_a_cached_region_does_not_bias_a_later_sample(slide, model):
+    predict(slide, model, EmbedOptions(region=LEFT))
+    sample = predict(slide, model, watch=stopping_after(40))
+    options = EmbedOptions(max_tiles=sample.tiling.count, use_cache=False)
+    assert_same(sample, predict(slide, model, options))
+
+
+def test_the_sampling_interval_covers_the_final_score(model, slide_bag):
+    rng = np.random.default_rng(0)
+    bag = bag_of(rng.choice(slide_bag.features, 1500), slide_bag.recipe)
+    final = score_bag(bag, model).scores["msi"].probability
+    draws = [restrict(bag, EmbedOptions(max_tiles=128, seed=seed)) for seed in range(100)]
+    scores = [score_bag(draw, model).scores["msi"] for draw in draws]
+    low, high = np.array([score.interval for score in scores]).T
+    assert np.mean((low <= final) & (final <= high)) >= 0.9
+    assert np.mean(high - low) < 6 * np.std([score.probability for score in scores])
+
+
+def test_only_the_region_is_embedded(slide, model, encoded):
+    hole = shapely.box(1120, 1120, 1568, 1568)
+    result = predict(slide, model, EmbedOptions(region=replace(LEFT, exclude=(hole,))))
+    centers = result.tiling.xy_px + 112
+    assert sum(encoded) == result.tiling.count == result.tiling.total
+    assert centers[:, 0].max() < 2016
+    assert not shapely.contains_xy(hole, *centers.T).any()
+    assert "region" in result.notes[0]
+    elsewhere = Region(include=(shapely.box(9e4, 9e4, 1e5, 1e5),))
+    assert "no tissue" in predict(slide, model, EmbedOptions(region=elsewhere)).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "mpp", "reason"),
+    [
+        (lambda rgb: np.full_like(rgb, 240), 0.5, "No tissue"),
+        (lambda rgb: rgb[:100, :100], 0.5, "No tissue"),
+        (lambda rgb: rgb, 4.0, "too coarse"),
+        (lambda rgb: rgb[..., [1, 1, 1]], 0.5, "greyscale"),
+        (lambda rgb: as_ihc(rgb[1000:2400, 1500:3700], 3), 0.5, "IHC"),
+        (lambda rgb: as_ihc(rgb[1000:2400, 1500:3700], 0), 0.5, "IHC"),
+        (lambda rgb: (244 - rgb.clip(max=244)) * np.uint8([0, 1, 1]), 0.5, "fluorescence"),
+        (
+            lambda rgb: np.asarray(Image.fromarray(rgb).filter(ImageFilter.GaussianBlur(4))),
+            0.5,
+            "blurred",
+        ),
+    ],
+)
+def test_what_cannot_be_scored_gets_a_reason_and_no_score(
+    scene, model, tmp_path, change, mpp, reason
+):
+    result = predict(write_tiff(tmp_path / "a.tif", change(scene), mpp), model)
+    assert (result.status, dict(result.scores)) == (Status.NOT_ASSESSABLE, {})
+    assert reason in result.notes[0]
+
+
+def test_too_little_tumor_gives_a_tissue_map_but_no_score(model, class_features, slide_bag):
+    features = np.concatenate([class_features["STR"], class_features["TUM"][20:30]])
+    bag = bag_of(features, slide_bag.recipe)
+    result = score_bag(bag, model)
+    assert (result.status, result.maps.attention) == (Status.NOT_ASSESSABLE, None)
+    assert "the limit is 0.25 mm2" in result.notes[0]
+    assert result.descriptors["stromal_abundance"] > 0.7
+    assert score_bag(bag, model, min_tumor_mm2=0.05).status == Status.OK
+
+
+def test_unfamiliar_features_and_a_wrong_scale_get_no_score(model, slide_bag):
+    strange = replace(slide_bag, features=np.roll(slide_bag.features, 5, axis=1))
+    assert "unlike anything" in score_bag(strange, model).notes[0]
+    model.tissue.classifier.probe[-1] = 1
+    assert "far too small" in score_bag(slide_bag, model).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("color", "is_ink"),
+    [((20, 130, 90), True), ((25, 50, 175), True), ((25, 25, 28), True), ((205, 35, 55), False)],
+    ids=["green", "blue", "black", "blood"],
+)
+def test_pen_ink_is_left_out_and_blood_is_not(scene, model, tmp_path, color, is_ink):
+    image = Image.fromarray(scene)
+    ImageDraw.Draw(image, "RGBA").rectangle((1120, 1570, 2239, 1790), fill=(*color, 220))
+    result = predict(write_tiff(tmp_path / "a.tif", np.asarray(image)), model)
+    expected = [[x, 1568, Flaw.INK] for x in range(1120, 2240, 224)]
+    assert result.tiling.flawed.tolist() == (expected if is_ink else [])
+    assert any(note.startswith("Pen ink") and "%" in note for note in result.notes) == is_ink
+    assert not result.is_partial
+
+
+def test_blur_is_left_out(scene, model, tmp_path):
+    image, box = Image.fromarray(scene), (1120, 1120, 1792, 1568)
+    image.paste(image.crop(box).filter(ImageFilter.GaussianBlur(4)), box)
+    result = predict(write_tiff(tmp_path / "a.tif", np.asarray(image)), model)
+    expected = [[x, y, Flaw.BLUR] for y in (1120, 1344) for x in (1120, 1344, 1568)]
+    assert result.tiling.flawed.tolist() == expected
+
+
+def damage(path, tiles):
+    with tifffile.TiffFile(path) as tiff:
+        spans = [(tiff.pages[0].dataoffsets[i], tiff.pages[0].databytecounts[i]) for i in tiles]
+    with path.open("r+b") as file:
+        for offset, count in spans:
+            file.seek(offset)
+            file.write(bytes(count))
+
+
+@pytest.mark.parametrize("through_openslide", [False, True])
+def test_a_damaged_tile_costs_only_its_place(
+    scene, model, tmp_path, monkeypatch, through_openslide
+):
+    monkeypatch.setattr(
+        "tira_engine.slides.opening.is_plain_jpeg_svs", lambda _: not through_openslide
+    )
+    path = write_svs(tmp_path / "a.svs", scene)
+    damage(path, [7 * 17 + 7])
+    result = predict(path, model)
+    expected = [[x, y, Flaw.DAMAGE] for y in (1792, 2016) for x in (1792, 2016)]
+    assert result.tiling.flawed.tolist() == expected
+    assert result.status == Status.OK
+    assert result.notes[0].startswith("Unreadable")
+    damage(path, range(4 * 17, 9 * 17))
+    with pytest.raises(TiraError, match="is damaged"):
+        predict(path, model)
+
+
+def test_reading_overlaps_with_encoding(slide, model, encoded, monkeypatch):
+    encoded_at_read = []
+
+    def judged(*arguments):
+        encoded_at_read.append(sum(encoded))
+        return survey.judged_tile(*arguments)
+
+    monkeypatch.setattr(from_slide, "judged_tile", judged)
+    predict(slide, model)
+    assert 0 < encoded_at_read[-1] < len(encoded_at_read)
+
+
+def test_only_a_calibrated_complete_score_says_unlikely():
+    score = Score("msi", (0.01, 0.03, 0.5), threshold=0.4)
+    assert (score.verdict, score.folds_above) == ("below the model's threshold", 1)
+    assert replace(score, rule_out=0.2).verdict == "MSI-H unlikely"
+    assert replace(score, rule_out=0.1).verdict == "MSI-H not ruled out"
+    assert "unlikely" not in replace(score, rule_out=0.2, interval=(0.1, 0.19)).verdict
+    assert not replace(score, interval=(0.1, 0.19)).is_settled
+    assert replace(score, interval=(0.15, 0.2)).is_settled

@@ -1,0 +1,105 @@
+import pandas as pd
+import pytest
+
+from tira_engine import LabelOptions, TiraError, read_labels
+from tira_engine.cohorts.labels import Patient
+from tira_engine.tables import read_table, write_table
+
+EXPECTED = [Patient("007", True, True), Patient("008", False, False), Patient("009", False)]
+
+
+def labels_of(tmp_path, text, **options):
+    (tmp_path / "labels.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    return read_labels(tmp_path / "labels.csv", LabelOptions(**options))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "patient,msi,tmb\n007,MSI-H,10\n008,MSS,9.9\n009,MSI-L,\n",
+        "\ufeffPatient ID;MSI Status;TMB\r\n007;msi-h;12,5\r\n008;MSS;9,9\r\n;;\r\n009;MSS;n/a\r\n",
+        "Patient, list of 2024\n\n# exported\n patient , msi , tmb \n"
+        " 007 , 1.0 , high\n\n008,0,low\n009,0,NA",
+        "tmb\tcase_id\tisMSIH\n1\t007\tMSIH\n0\t008\tnonMSIH\n\t009\tnonMSIH\n",
+        '"patient","subtype","tmb",\n"007","COAD_MSI","40,5",\n"008","COAD_CIN","2,25",\n009,READ_GS\n',
+        "#Patient Identifier\tMSI\n#STRING\tSTRING\nPATIENT_ID\tMSI\tTMB_NONSYNONYMOUS\n"
+        "007\tdMMR\t11\n008\tpMMR\t1\n009\tFALSE\t[Not Available]",
+    ],
+)
+def test_a_table_as_people_save_it_gives_the_clean_result(tmp_path, text):
+    assert list(labels_of(tmp_path, text).patients.values()) == EXPECTED
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_labels(tmp_path):
+    rows = [
+        ["Cohort of 2024"],
+        [],
+        ["patient", "msi", "tmb"],
+        ["007", 1, 10],
+        ["008", 0, 9.9],
+        ["009", 0],
+    ]
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame([["About", "this file"]]).to_excel(book, sheet_name="a", index=False)
+        sheet = book.book.create_sheet("b")
+        for row in rows:
+            sheet.append(row)
+    assert list(read_labels(tmp_path / "a.xlsx").patients.values()) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("patient,msi\na,MSS\nb,maybe", "line 3: 'maybe'.*not a known label"),
+        ("patient,msi\na,MSI-", "not a known label"),
+        ("patient,msi\na,MSS\na,MSI-H", "conflicting"),
+        ("patient,msi\na,0.3\nb,0.9", "--msi-cutoff"),
+        (
+            "patient,subtype,MSIsensor Score\na,COAD_MSI,30",
+            "subtype, MSIsensor Score.*--msi-column",
+        ),
+        ("patient,status\na,MSS", "no column 'msi'.*It has: patient, status"),
+        ("patient,msi,tmb\na,MSS,3,5", "line 2 has more cells"),
+        ('patient,msi,tmb\na,MSS,"1,234"', "thousands"),
+        ("patient;msi;tmb\na;MSS;1,5\nb;MSS;2.5", "has a comma, while"),
+        ("patient,msi,tmb\na,MSS,-99", "negative"),
+        ("patient,msi\n,MSS", "names no patient"),
+        ("patient,msi,msi\na,MSS,MSS", "more than one column"),
+        ("patient,msi,slide\na,MSS,s\nb,MSS,s", "more than one patient"),
+        ("patient,msi\nMüller,MSS".encode("cp1252"), "UTF-8"),
+        ("", "no rows"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_by_its_cause(tmp_path, text, cause):
+    with pytest.raises(TiraError, match=cause):
+        labels_of(tmp_path, text)
+
+
+def test_a_score_needs_a_stated_cutoff_and_an_unknown_stays_unknown(tmp_path):
+    text = "id,sensor\na,10\nb,9.9\nc,"
+    labels = labels_of(tmp_path, text, patient_column="id", msi_column="sensor", msi_cutoff=10)
+    assert [patient.msi for patient in labels.patients.values()] == [True, False, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("P1", "P1"),
+        ("p1_a", "P1"),
+        ("P1-2.b", "P1-2"),
+        ("P12", None),
+        ("TCGA-AA-3527-01Z-00-DX1.2003", "TCGA-AA-3527"),
+        ("scan 44", "P9"),
+    ],
+)
+def test_a_file_belongs_to_the_id_that_leads_its_name(tmp_path, name, expected):
+    text = "patient,msi,slide\nP1,MSS,\nP1-2,MSS,\nTCGA-AA-3527-01,MSS,\nP9,MSS,C:\\x\\scan 44.svs"
+    patient = labels_of(tmp_path, text).patient_of(name)
+    assert (patient and patient.id) == expected
+
+
+def test_names_stay_text_in_a_spreadsheet_and_come_back_whole(tmp_path):
+    names = ["=1+1", "-x", "@a", "a,b", "007"]
+    write_table(pd.DataFrame({"slide": names, "value": -1.5}), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().splitlines()[1:3] == ["'=1+1,-1.5", "'-x,-1.5"]
+    assert read_table(tmp_path / "a.csv", ["slide"]).cells["slide"].tolist() == names

@@ -1,0 +1,111 @@
+"""Stand-ins and builders that the tests share."""
+
+import numpy as np
+import pandas as pd
+import tifffile
+import timm
+import torch
+from safetensors.torch import save_file
+from typer.testing import CliRunner
+
+from napari_tira.cli import app
+from tira_engine.bags.bag import Bag, Tiling
+from tira_engine.encoders.augment import EOSIN, HEMATOXYLIN
+from tira_engine.encoders.registry import EncoderSpec, WeightFile
+from tira_engine.files import sha256
+from tira_engine.tissue import CODES
+
+TILE_PX = 224
+STAND_IN = "stand-in"
+TINY_VIT = {"depth": 1, "embed_dim": 24, "num_heads": 2}
+
+
+def tira(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def read_csv(path):
+    return pd.read_csv(path, dtype={"slide": str, "notes": str})
+
+
+def as_transformers(state):
+    """timm's weights under the names of a DINOv2 file, written apart from the loader's table."""
+    saved = {
+        "embeddings.cls_token": state["cls_token"],
+        "embeddings.mask_token": state["cls_token"][0] * 0,
+        "embeddings.position_embeddings": state["pos_embed"],
+    }
+    for part in ("weight", "bias"):
+        saved[f"embeddings.patch_embeddings.projection.{part}"] = state[f"patch_embed.proj.{part}"]
+        saved[f"layernorm.{part}"] = state[f"norm.{part}"]
+        for block in {key.split(".")[1] for key in state if key.startswith("blocks.")}:
+            ours, theirs = f"blocks.{block}", f"encoder.layer.{block}"
+            thirds = state[f"{ours}.attn.qkv.{part}"].chunk(3)
+            for name, third in zip(("query", "key", "value"), thirds, strict=True):
+                saved[f"{theirs}.attention.attention.{name}.{part}"] = third
+            saved[f"{theirs}.attention.output.dense.{part}"] = state[f"{ours}.attn.proj.{part}"]
+            for name in ("norm1", "norm2", "mlp.fc1", "mlp.fc2"):
+                saved[f"{theirs}.{name}.{part}"] = state[f"{ours}.{name}.{part}"]
+            for number in "12":
+                saved[f"{theirs}.layer_scale{number}.lambda1"] = state[f"{ours}.ls{number}.gamma"]
+    return {key: tensor.clone() for key, tensor in saved.items()}
+
+
+def stand_in_encoder(folder):
+    """A one-block ViT with random weights: it runs the whole pipeline in a moment."""
+    torch.manual_seed(0)
+    trunk = timm.create_model("vit_small_patch14_dinov2", img_size=224, init_values=0.5, **TINY_VIT)
+    file = folder / "stand-in.safetensors"
+    save_file(as_transformers(trunk.state_dict()), file)
+    spec = EncoderSpec(
+        name=STAND_IN,
+        summary="a stand-in",
+        licence="none",
+        weights=WeightFile("nobody/stand-in", "0" * 40, file.name, sha256(file)),
+        architecture="vit_small_patch14_dinov2",
+        arguments=TINY_VIT,
+        pooling="patch mean and sd",
+        width=48,
+    )
+    return spec, trunk.eval()
+
+
+def write_tiff(path, rgb, mpp=0.5, **options):
+    if mpp:
+        options |= {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite(path, rgb, **({"tile": (256, 256), "photometric": "rgb"} | options))
+    return path
+
+
+def write_svs(path, rgb, fields="|AppMag = 20|MPP = 0.5", compression="jpeg"):
+    """A pyramid that OpenSlide takes for Aperio's, with a pure green label image."""
+    header = f"Aperio Image Library v12\r\n{rgb.shape[1]}x{rgb.shape[0]} (256x256) JPEG/RGB{fields}"
+    tiled = {"tile": (256, 256), "compression": compression, "metadata": None}
+    with tifffile.TiffWriter(path) as tiff:
+        tiff.write(rgb, description=header, **tiled)
+        tiff.write(rgb[::16, ::16], description=header, metadata=None)
+        tiff.write(rgb[::4, ::4], description=header, **tiled)
+        label = np.full((200, 200, 3), (0, 255, 0), np.uint8)
+        tiff.write(label, description="Aperio\r\nlabel 200x200", subfiletype=1, metadata=None)
+    return path
+
+
+def as_ihc(rgb, brown=1.0):
+    """The same tissue with its eosin shown as DAB, or with the counterstain alone."""
+    amounts = np.log(245 / rgb.clip(1, 245)) @ np.linalg.pinv([HEMATOXYLIN, EOSIN])
+    dab = brown * np.array([0.27, 0.57, 0.78])
+    return (245 * np.exp(-amounts.clip(0) @ [HEMATOXYLIN, dab])).astype(np.uint8)
+
+
+def lattice(count, across=10):
+    return np.array([(i % across, i // across) for i in range(count)]) * TILE_PX
+
+
+def bag_of(features, recipe, name="bag", xy_px=None):
+    features = np.asarray(features, np.float32)
+    xy_px = lattice(len(features)) if xy_px is None else xy_px
+    return Bag(name, features, recipe, Tiling(len(features), len(features), xy_px, TILE_PX))
+
+
+def one_hot(codes):
+    return np.eye(len(CODES))[[CODES.index(code) for code in codes]]

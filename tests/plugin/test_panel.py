@@ -1,0 +1,313 @@
+"""The panel in a real window."""
+
+import json
+import shutil
+import threading
+
+import numpy as np
+import pytest
+import shapely
+from helpers import read_csv, tira, write_tiff
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QScrollArea
+from shapely.geometry import mapping
+
+from tira_engine import predict
+from tira_engine.encoders import runtime
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Holds the encoder after about 150 tiles, until it is set."""
+    opened, sizes, encode = threading.Event(), [], runtime.Encoder._encode_batch
+
+    def held(self, tiles):
+        sizes.append(len(tiles))
+        if sum(sizes) > 150:
+            opened.wait(60)
+        return encode(self, tiles)
+
+    monkeypatch.setattr(runtime.Encoder, "_encode_batch", held)
+    yield opened
+    opened.set()
+
+
+def pick(monkeypatch, path):
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(path))
+    for dialog in ("getOpenFileName", "getSaveFileName"):
+        monkeypatch.setattr(QFileDialog, dialog, lambda *_: (str(path), ""))
+
+
+def test_clicking_predict_gives_the_command_lines_numbers(
+    starter_window, slide, tmp_path, monkeypatch
+):
+    window, panel = starter_window, starter_window.panel
+    pick(monkeypatch, slide)
+    panel.slide.open_button.click()
+    window.settle()
+    window.qtbot.mouseClick(panel.predict_button, Qt.MouseButton.LeftButton)
+    window.settle()
+    pick(monkeypatch, tmp_path)
+    panel.exports.csv.click()
+    window.settle()
+    assert tira("predict", slide, "--out", tmp_path / "cli", "--no-cache").exit_code == 0
+    for name in ("scores.csv", "descriptors.csv", "drawn/tiles.csv"):
+        assert (tmp_path / "drawn TIRA" / name).read_text() == (tmp_path / "cli" / name).read_text()
+    row = read_csv(tmp_path / "cli" / "scores.csv").iloc[0]
+    assert panel.scores.cards["msi"].value.text() == f"MSI {row['msi']:.2f}"
+    assert panel.scores.cards["tmb"].value.text() == f"TMB {row['tmb']:.2f}"
+    for said in (
+        "colorectal cancer only",
+        "general-purpose",
+        "not the paper's",
+        "95% CI",
+        "not for diagnosis",
+    ):
+        assert said in panel.model.summary.text()
+    layers = window.session.overlays.layers
+    assert np.isfinite(layers["attention"].data).any()
+    assert len(np.unique(layers["tissue"].data)) > 3
+    assert len(layers["interface"].data)
+    assert window.viewer.canvas.overlays.scale_bar.visible
+
+
+@pytest.mark.parametrize("screen_px_a_slide_px", [4, 1 / 4.5])
+def test_on_screen_an_overlay_ends_where_its_tile_does(
+    window, scene, tmp_path, screen_px_a_slide_px
+):
+    rgb = np.full_like(scene, 255)
+    rgb[1120:3360, 1120:4256] = scene[600:2840, 600:3736] // 10 * 8
+    window.open(write_tiff(tmp_path / "a.tif", rgb))
+    window.predict()
+    viewer, overlays = window.viewer, window.session.overlays
+    viewer.canvas.overlays.scale_bar.visible = overlays.layers["interface"].visible = False
+    viewer.scene.camera.center = (3360 * 0.5, 4256 * 0.5 - 10)
+    viewer.scene.camera.zoom = screen_px_a_slide_px / 0.5
+    overlays.set_opacity(1.0)
+
+    def last_dark_row_and_column(key):
+        overlays.choose(key)
+        viewer.layers[0].visible = key is None
+        window.qtbot.wait(300)
+        shot = viewer.screenshot(flash=False)[..., :3].astype(int)
+        height, width = shot.shape[:2]
+        shot = shot[
+            height // 2 - 20 : height // 2 + 20, : width // 2 + round(30 * screen_px_a_slide_px)
+        ]
+        covered = shot.max(axis=2) > 0 if key else shot[..., 1] < 222
+        return [np.flatnonzero(covered.mean(axis=axis) > 0.2)[-1] for axis in (1, 0)]
+
+    assert np.abs(np.subtract(*map(last_dark_row_and_column, (None, "tissue")))).max() <= 1
+
+
+def test_a_provisional_score_is_shown_and_stop_keeps_it(window, slide, model, gate):
+    window.open(slide)
+    panel = window.panel
+    panel.predict_button.click()
+    window.wait(lambda: window.session.result)
+    assert panel.scores.state.text().startswith("Provisional, from 128 of")
+    assert "Sampling interval" in panel.scores.cards["msi"].details.text()
+    assert "Embedding tiles" in panel.progress.text.text()
+    assert not panel.predict_button.isEnabled()
+    panel.stop_button.click()
+    gate.set()
+    window.settle()
+    assert panel.scores.state.text().startswith("Partial")
+    assert panel.descriptors.values["Immune mixing"].text() == "\N{EN DASH}"
+    assert window.predict().scores == predict(slide, model).scores
+    assert panel.scores.state.isHidden()
+
+
+def test_opening_another_slide_during_a_run_never_mixes_results(
+    window, slide, scene, tmp_path, gate
+):
+    window.open(slide)
+    window.panel.predict_button.click()
+    window.wait(lambda: window.session.result)
+    window.viewer.open(write_tiff(tmp_path / "other.tif", scene[:2000]), plugin="napari-tira")
+    window.settle()
+    gate.set()
+    window.session.predicting.shut_down()
+    window.settle()
+    assert window.session.result is None
+    assert [layer.name for layer in window.viewer.layers] == ["other"]
+    assert window.predict().name == "other"
+    window.viewer.layers.remove("other")
+    window.settle()
+    assert (window.session.result, len(window.viewer.layers)) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [(RuntimeError("CUDA out of memory"), "ran out of memory"), (KeyError("x"), "unexpected")],
+)
+def test_an_error_of_any_kind_leaves_the_panel_usable(window, slide, monkeypatch, error, said):
+    def fail(*_):
+        raise error
+
+    window.open(slide)
+    with monkeypatch.context() as patch:
+        patch.setattr(runtime.Encoder, "_encode_batch", fail)
+        assert window.predict() is None
+    assert said in window.panel.message.text()
+    assert window.predict().status == "ok"
+    assert window.panel.message.isHidden()
+
+
+def test_a_bad_slide_or_model_is_explained_and_changes_nothing(
+    window, slide, tmp_path, monkeypatch
+):
+    window.predict()
+    assert window.panel.message.text() == "Open a slide first."
+    window.open(slide)
+    result = window.predict()
+    (tmp_path / "<b>x.svs").write_text("not a slide")
+    window.open(tmp_path / "<b>x.svs")
+    assert "<b>x.svs cannot be read" in window.panel.message.text()
+    assert window.panel.message.textFormat() == Qt.TextFormat.PlainText
+    pick(monkeypatch, tmp_path)
+    window.panel.model.load_button.click()
+    window.settle()
+    assert "not a model folder" in window.panel.message.text()
+    assert (window.session.result, window.panel.model.recent.currentText()) == (result, "small")
+
+
+def test_a_slide_with_no_resolution_asks_for_one(window, scene, tmp_path):
+    window.open(write_tiff(tmp_path / "a.tif", scene, None))
+    assert window.panel.slide.question.isVisible()
+    assert window.predict() is None
+    assert "microns per pixel" in window.panel.message.text()
+    window.panel.slide.mpp.setText("0,5")
+    assert window.predict().tiling.slide.mpp_source == "given by the user"
+    assert window.viewer.layers[0].scale.tolist() == [0.5, 0.5]
+
+
+def test_hovering_reads_a_tile_and_the_gallery_flies_to_one(window, slide):
+    window.open(slide)
+    result, panel = window.predict(), window.panel
+    window.settle()
+    panel.gallery.tiles[0][0].click()
+    x, y = result.tiling.xy_px[result.maps.attention.argmax()]
+    assert window.viewer.scene.camera.center[1:] == pytest.approx(
+        ((y + 111.5) / 2, (x + 111.5) / 2)
+    )
+    window.viewer.cursor.position = window.viewer.scene.camera.center[1:]
+    assert (
+        f"log10 attention {np.log10(result.maps.attention.max()):.2f}" in panel.maps.readout.text()
+    )
+    panel.maps.buttons["tmb"].click()
+    window.settle()
+    assert [caption.text() for caption in panel.gallery.captions] == [
+        "Most attended",
+        "For TMB-H",
+        "Against TMB-H",
+    ]
+    assert panel.maps.color_bar.ticks[2].text() == "for TMB-H"
+    panel.maps.buttons["tissue"].click()
+    assert panel.maps.legend.isVisible()
+    assert "Lymphocytes" in panel.maps.legend.text()
+
+
+def test_a_region_is_rescored_from_the_cache(window, slide, encoded, tmp_path):
+    window.open(slide)
+    whole = window.predict()
+    encoded.clear()
+    window.session.regions.draw("Exclude", 0.5)
+    window.viewer.layers["Exclude region"].add_rectangles(np.array([[0, 0], [1567, 4300]]))
+    window.settle()
+    assert window.session.result.tiling.xy_px[:, 1].min() == 1568
+    (tmp_path / "a.geojson").write_text(json.dumps(mapping(shapely.box(0, 0, 2016, 9999))))
+    window.session.import_region(tmp_path / "a.geojson")
+    window.settle()
+    assert window.session.result.tiling.xy_px[:, 0].max() == 1792
+    assert "region" in window.panel.scores.notes.text()
+    window.viewer.layers.remove("Imported region")
+    window.settle()
+    assert window.session.result.tiling.xy_px[:, 0].max() > 3000
+    window.session.clear_region()
+    assert (window.session.result.scores, encoded) == (whole.scores, [])
+
+
+def test_exports_never_overwrite_unasked(window, slide, tmp_path, monkeypatch):
+    window.open(slide)
+    window.predict()
+    exports = window.panel.exports
+    for path, clicked in (
+        ("", exports.csv),
+        ("", exports.csv),
+        ("a.geojson", exports.qupath),
+        ("a.html", exports.report),
+    ):
+        pick(monkeypatch, tmp_path / path)
+        clicked.click()
+        window.settle()
+    assert {p.name for p in tmp_path.iterdir()} == {
+        "drawn TIRA",
+        "drawn TIRA (2)",
+        "a.geojson",
+        "a.html",
+    }
+
+
+def test_the_panel_fits_a_small_laptop(window, slide):
+    window.open(slide)
+    window.predict()
+    window.viewer.window.resize(1366, 700)
+    window.qtbot.wait(200)
+    assert window.viewer.window.geometry()[2:] == (1366, 700)
+    scroll = window.panel.findChild(QScrollArea)
+    assert scroll.widget().width() <= scroll.viewport().width()
+    assert not window.panel.maps.readout.visibleRegion().isEmpty()
+
+
+def rows(page):
+    items = [page.tree.topLevelItem(index) for index in range(page.tree.topLevelItemCount())]
+    return [[item.text(column) for column in range(4)] for item in items]
+
+
+def test_a_days_work(window, slide, scene, tmp_path, encoded, monkeypatch):
+    (folder := tmp_path / "slides").mkdir()
+    shutil.copy(slide, folder / "a.tiff")
+    write_tiff(folder / "b.tif", scene[:1800])
+    write_tiff(folder / "blank.tif", np.full_like(scene, 240))
+    write_tiff(folder / "unscaled.tif", scene, None)
+    (folder / "broken.svs").write_text("no")
+    pick(monkeypatch, folder)
+    window.panel.worklist.add_button.click()
+    window.settle()
+    listed = rows(window.panel.worklist)
+    states = {
+        "a": "done",
+        "b": "done",
+        "blank": "no score",
+        "broken": "failed",
+        "unscaled": "needs µm/px",
+    }
+    assert {row[0]: row[3] for row in listed} == states
+    assert float(listed[0][1]) >= float(listed[1][1])
+
+    window.panel.shut_down()
+    window.viewer.window.remove_dock_widget(window.panel)
+    window.dock()
+    page = window.panel.worklist
+    assert window.panel.model.recent.currentText() == "small"
+    assert rows(page) == listed
+    encoded.clear()
+    page.tree.itemActivated.emit(page.tree.topLevelItem(0), 0)
+    window.settle()
+    assert window.panel.scores.cards["msi"].value.text() == f"MSI {listed[0][1]}"
+    assert ("attention" in window.session.overlays.layers, encoded) == (True, [])
+
+    pick(monkeypatch, tmp_path)
+    page.export_button.click()
+    window.settle()
+    for name in ("scores.csv", "descriptors.csv"):
+        assert sorted(read_csv(tmp_path / "TIRA worklist" / name)["slide"]) == sorted(states)
+    write_tiff(folder / "b.tif", scene[1800:])
+    page.refresh()
+    window.settle()
+    assert ["b", "", "", "waiting"] in rows(page)
+    window.session.load_model("")
+    window.settle()
+    assert {row[3] for row in rows(page)} == {"waiting"}
+    assert window.session.result is None

@@ -1,0 +1,156 @@
+"""The starter model and the real encoder on real files. These run when TIRA_TEST_DATA is set."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import as_ihc, read_csv, tira, write_tiff
+from PIL import Image
+from scipy.stats import spearmanr
+from skimage.data import immunohistochemistry
+
+from tira_engine import EmbedOptions, Status, load_model, predict
+from tira_engine.encoders.augment import restain
+from tira_engine.slides.opening import open_slide
+from tira_engine.slides.slide import Box
+from tira_engine.slides.vendor import VendorSlide
+
+MEASURE_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return load_model()
+
+
+@pytest.fixture(scope="module")
+def tumor_field(real_data):
+    with open_slide(real_data / "slides" / "colon-adenocarcinoma.tiff") as slide:
+        return slide.read(0, Box(4000, 2000, 2016, 2016))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read in Linux's units")
+def test_the_colon_slides_tissue_map_follows_its_anatomy(real_data, tmp_path):
+    slide = real_data / "slides" / "colon-adenocarcinoma.tiff"
+    command = [Path(sys.executable).with_name("tira"), "predict", slide, "--out", tmp_path]
+    done = subprocess.run(
+        [sys.executable, "-c", MEASURE_PEAK, *command], capture_output=True, text=True, check=True
+    )
+    assert int(done.stdout.split()[-1]) < 3 * 2**20
+    assert read_csv(tmp_path / "scores.csv").loc[0, "status"] == "ok"
+    tiles = read_csv(tmp_path / slide.stem / "tiles.csv")
+    assert 3800 < len(tiles) < 4400
+    places = {
+        "TUM": (3500, 2000),
+        "NORM": (11500, 5300),
+        "LYM": (11000, 6700),
+        "MUC": (7000, 11000),
+        "MUS": (10000, 14300),
+        "ADI": (11600, 17500),
+    }
+    for tissue, (x, y) in places.items():
+        near = tiles[np.hypot(tiles["x"] + 111 - x, tiles["y"] + 111 - y) < 450]
+        assert near["tissue"].mode()[0] == tissue
+
+
+def test_a_biopsy_from_another_laboratory_is_scored_and_its_glass_is_not(real_data, starter):
+    result = predict(real_data / "slides" / "gastric-biopsy.tiff", starter)
+    assert result.status == Status.OK
+    assert 450 < result.tiling.count < 600
+    assert not len(result.tiling.flawed)
+
+
+def test_every_format_is_scored_or_refused_for_the_right_reason(real_data, tmp_path):
+    assert tira("predict", real_data / "slides" / "formats", "--out", tmp_path).exit_code == 1
+    notes = read_csv(tmp_path / "scores.csv").set_index("slide")["notes"]
+    reasons = {
+        "CMU-1-Small-Region": "Too little tumor",
+        "CMU-1-Small-Region.jpeg": "claims 0.00499",
+        "CMU-1-Small-Region.webp": "claims 0.00499",
+        "XYC-bfconvert-jpeg.ome": "does not record",
+        "camelyon-dicom-jpeg": "too coarse",
+        "tcga-cr-7395-01a-01-ts1": "does not record",
+    }
+    assert {name: reason for name, reason in reasons.items() if reason in notes[name]} == reasons
+
+
+def test_one_image_in_three_formats_gives_the_same_tiles(real_data, starter):
+    paths = sorted((real_data / "slides" / "formats").glob("CMU*"))
+    tilings = [predict(path, starter, EmbedOptions(mpp=0.499)).tiling for path in paths]
+    tiles = [set(map(tuple, tiling.xy_px)) for tiling in tilings]
+    assert len(set.intersection(*tiles)) > 0.9 * len(set.union(*tiles)) > 40
+
+
+def test_a_genuine_svs_decodes_as_with_openslide(real_data):
+    path, box = real_data / "slides" / "formats" / "CMU-1-Small-Region.svs", Box(0, 0, 2220, 2967)
+    with open_slide(path) as ours, VendorSlide(path) as theirs:
+        assert np.array_equal(ours.read(0, box), theirs.read(0, box))
+
+
+def test_the_default_precision_agrees_with_exact(tumor_field, starter, tmp_path):
+    path = write_tiff(tmp_path / "a.tif", tumor_field)
+    auto, exact = (predict(path, starter, EmbedOptions(precision=p)) for p in ("auto", "exact"))
+    assert auto.scores["msi"].probability == pytest.approx(
+        exact.scores["msi"].probability, abs=0.02
+    )
+    assert np.mean(auto.maps.probabilities.argmax(1) == exact.maps.probabilities.argmax(1)) >= 0.98
+    assert spearmanr(auto.maps.attention, exact.maps.attention).statistic >= 0.98
+
+
+def test_a_shift_of_stain_or_of_scanner_barely_moves_the_score(tumor_field, starter, tmp_path):
+    shifts = ([1, 1, 1], [1.25, 0.8, 1], [0.8, 1.25, 1], [0.7, 0.7, 0.7])
+    paths = [
+        write_tiff(tmp_path / f"{i}.tif", restain(tumor_field, np.array(s)))
+        for i, s in enumerate(shifts)
+    ]
+    at_40x = np.asarray(Image.fromarray(tumor_field).resize((4383, 4383)))
+    paths.append(write_tiff(tmp_path / "40x.tif", at_40x, 0.23, compression="jpeg"))
+    results = [predict(path, starter) for path in paths]
+    assert np.ptp([result.scores["msi"].probability for result in results]) < 0.1
+    assert not any(len(result.tiling.flawed) for result in results)
+
+
+@pytest.mark.parametrize(
+    ("change", "mpp", "reason"),
+    [
+        (lambda rgb: rgb, 0.25, "far too small"),
+        (lambda rgb: rgb[:1000, :1000], 1.1, "far too large"),
+        (
+            lambda rgb: np.asarray(Image.fromarray(np.tile(rgb, (3, 3, 1))).reduce(4)),
+            0.5,
+            "far too small",
+        ),
+        (lambda rgb: as_ihc(rgb, 3), 0.5, "IHC"),
+        (lambda rgb: as_ihc(rgb, 0), 0.5, "IHC"),
+        (lambda _: np.tile(immunohistochemistry(), (3, 3, 1)), 0.5, "IHC"),
+        (lambda rgb: 255 - rgb, 0.5, "H&E"),
+        (
+            lambda rgb: (
+                np.random.default_rng(0).normal((190, 120, 180), 30, rgb.shape).astype("u1")
+            ),
+            0.5,
+            "unlike",
+        ),
+    ],
+    ids=[
+        "2x off",
+        "2x off the other way",
+        "4x off",
+        "DAB",
+        "counterstain",
+        "real IHC",
+        "inverted",
+        "noise",
+    ],
+)
+def test_real_tissue_that_is_not_what_it_claims_gets_no_score(
+    tumor_field, starter, tmp_path, change, mpp, reason
+):
+    result = predict(write_tiff(tmp_path / "a.tif", change(tumor_field), mpp), starter)
+    assert result.status == Status.NOT_ASSESSABLE
+    assert reason in result.notes[0]
