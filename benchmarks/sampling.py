@@ -1,0 +1,50 @@
+"""How often the 95% sampling interval holds the final score, over repeated draws.
+
+    python benchmarks/sampling.py INPUT...
+
+Each INPUT is a slide or a feature file. A folder of feature files is pooled into one bag, which
+gives a score nearer the middle of the range than a single slide may.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tira_engine import Bag, EmbedOptions, embed, load_model, read_bag, score_bag
+from tira_engine.bags.bag import Tiling
+from tira_engine.bags.subset import restrict
+
+DRAWS = 200
+
+
+def bag_of(path: Path) -> Bag:
+    if not path.is_dir():
+        return embed(path)
+    bags = [read_bag(file) for file in sorted(path.glob("*.h5"))]
+    features = np.concatenate([bag.features for bag in bags])
+    return Bag(path.name, features, bags[0].recipe, Tiling(len(features), len(features)))
+
+
+def main(paths: list[Path]) -> None:
+    model = load_model()
+    for bag in map(bag_of, paths):
+        final = score_bag(bag, model).scores
+        print(f"{bag.name}: {bag.tiling.count} tiles, MSI {final['msi'].probability:.2f}")
+        for tiles in (size for size in (128, 256, 512, 1024) if size < bag.tiling.count):
+            samples = (restrict(bag, EmbedOptions(max_tiles=tiles, seed=s)) for s in range(DRAWS))
+            scores = [s for sample in samples for s in score_bag(sample, model).scores.values()]
+            covered = [s.interval[0] <= final[s.task].probability <= s.interval[1] for s in scores]
+            near = [
+                abs(s.probability - final[s.task].probability) <= 0.05
+                for s in scores
+                if s.is_settled
+            ]
+            print(
+                f"  {tiles:5} tiles: {len(scores)} scores, {np.mean(covered):.1%} covered, "
+                f"{len(near)} settled, {sum(near)} of those within 0.05"
+            )
+
+
+if __name__ == "__main__":
+    main([Path(argument) for argument in sys.argv[1:]])
