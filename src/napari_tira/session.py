@@ -162,9 +162,10 @@ class Session(QObject):
 
     def _set_slide(self, opened: OpenSlide | None) -> None:
         self.regions.clear()
+        if self.opened is not None:
+            self.said.emit("", False)
         self.opened = opened
         self.entry = Entry(opened.path, Input.at(opened.path).name) if opened else None
-        self.said.emit("", False)
         self._restore()
 
     def _restore(self) -> None:
@@ -211,6 +212,9 @@ class Session(QObject):
     def _region_changed(self) -> None:
         if self.result is not None or self.predicting.is_busy:
             self.predicting.abandon()
+            # The numbers are those of another region. The overlays stay until they are replaced.
+            self.result = None
+            self.result_changed.emit()
             self._rescore.start()
 
     def predict(self) -> None:
@@ -218,10 +222,6 @@ class Session(QObject):
             self.said.emit("Open a slide first.", True)
             return
         self.said.emit("", False)
-        if self.result is not None and not self.result.is_partial:
-            # The numbers on show may be of another region. Its overlays stay until replaced.
-            self.result = None
-            self.result_changed.emit()
         self.predicting.start(partial(self.scorer.score, self.entry, self.regions.region()))
 
     def _pointer_moved(self, _: object) -> None:

@@ -15,10 +15,10 @@ FEATURE_SUFFIXES = (".h5",)
 _KIND = "feature"
 
 
-def write_bag(bag: Bag, path: Path) -> None:
+def write_bag(bag: Bag, path: Path | str) -> None:
     header = {"recipe": asdict(bag.recipe), "precision": bag.precision, "refusal": bag.refusal}
     arrays = {"features": bag.features, "views": bag.views}
-    container.write_container(path, _KIND, header, bag.tiling, arrays)
+    container.write_container(Path(path), _KIND, header, bag.tiling, arrays)
 
 
 def read_bag(path: Path | str) -> Bag:

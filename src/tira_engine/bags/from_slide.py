@@ -104,7 +104,8 @@ class SlideEmbedding:
         try:
             while len(missing := self._missing()):
                 with closing(self._embed(missing)) as steps:
-                    for done, row in enumerate(steps, 1):
+                    for row in steps:
+                        done = int(missing.searchsorted(row)) + 1
                         self._on_progress(Progress("Embedding tiles", done, len(missing)))
                         yield row + 1
         finally:
