@@ -51,7 +51,9 @@ def main(slide: Path) -> None:
     timed("Take the drawing tool", lambda: session.regions.draw("Include", session.mpp), is_idle)
     timed("Score a region", draw, lambda: session.result and session.result.tiling.is_region)
     opened = session.opened
-    timed("Reopen with its result", lambda: session.open(slide), lambda: session.opened is not opened)
+    timed(
+        "Reopen with its result", lambda: session.open(slide), lambda: session.opened is not opened
+    )
     panel.shut_down()
     viewer.close()
 

@@ -9,7 +9,9 @@ from .cohorts.labels import read_labels as read_labels
 from .cohorts.scores import read_scores as read_scores
 from .encoders.augment import Augmentation as Augmentation
 from .errors import TiraError as TiraError
+from .evaluation.comparison import evaluate as evaluate
 from .evaluation.rule_out import calibrate as calibrate
+from .evaluation.screening import screen as screen
 from .export.folder import write_outputs as write_outputs
 from .models.folder import Model as Model
 from .models.folder import load_model as load_model

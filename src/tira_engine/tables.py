@@ -79,6 +79,11 @@ class Table:
                 raise self.error(line, column, "is not a number")
         return values
 
+    def optional_numbers(self, name: str) -> Floats:
+        """The column of that name, or NaN throughout if there is none."""
+        column = self.find(name)
+        return self.numbers(column) if column else np.full(len(self.cells), np.nan)
+
     def _with_decimal_points(self, column: str) -> "pd.Series[str]":
         text = self.cells[column].str.replace("\u2212", "-")
         commas, points = (text[text.str.contains(mark, regex=False)] for mark in ",.")

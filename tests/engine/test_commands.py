@@ -65,6 +65,8 @@ def test_describe_gives_predicts_descriptors(slide, model_dir, tmp_path, limit):
         read_csv(tmp_path / name).iloc[0].to_dict() for name in ("d.csv", "descriptors.csv")
     )
     assert ours.pop("slide") == theirs.pop("slide")
+    if limit:
+        theirs["tiles_total"] = np.nan  # A sample's table does not say how many there were.
     assert ours == pytest.approx(theirs, rel=1e-5, nan_ok=True)
     assert (np.isnan(ours["immune_mixing"]), ours["partial"]) == (bool(limit), bool(limit))
 

@@ -16,7 +16,9 @@ for command in (
     predicting.describe,
     training.train_tissue,
     training.train,
+    evaluating.evaluate,
     evaluating.calibrate,
+    evaluating.screen,
     upkeep.cache,
 ):
     app.command()(command)

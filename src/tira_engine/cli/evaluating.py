@@ -1,4 +1,4 @@
-"""`tira calibrate`."""
+"""`tira evaluate`, `tira calibrate` and `tira screen`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -43,4 +43,68 @@ def calibrate(
         f"Specificity: {rule.specificity:.1%}\n"
         f"Tests saved: {rule.tests_saved:.1%}\n"
         f"The calibrated model is in {out}"
+    )
+
+
+@plain_errors()
+def evaluate(
+    context: typer.Context,
+    scores: Annotated[
+        list[Path], typer.Argument(metavar="SCORES...", help="One table of scores for each model.")
+    ],
+    labels: o.LabelTable,
+    out: o.OutFolder,
+    model: Annotated[
+        Path | None,
+        typer.Option(help="The model that scored them, to check its training patients."),
+    ] = None,
+    slide_table: o.SlideTable = None,
+    patient_column: o.Column = None,
+    msi_column: o.Column = None,
+    msi_cutoff: o.MsiCutoff = None,
+    tmb_column: o.Column = None,
+) -> None:
+    """Metrics with bootstrap intervals, and figures. Several tables are compared in pairs."""
+    from tira_engine.cohorts.scores import read_scores
+    from tira_engine.evaluation import comparison
+    from tira_engine.export.figures import write_evaluation
+    from tira_engine.files import unique_name
+    from tira_engine.models.card import OUT_OF_FOLD_FILE, read_model_card
+
+    known, models = o.labels_from(context), {}
+    taken: set[str] = set()
+    for path in scores:
+        is_ours = path.name in ("scores.csv", OUT_OF_FOLD_FILE)
+        name = unique_name(path.resolve().parent.name if is_ours else path.stem, taken)
+        models[name] = read_scores(path, known)
+        if model is not None and path.name != OUT_OF_FOLD_FILE:
+            models[name].require_unseen(read_model_card(model))
+        for line in models[name].account():
+            say(f"{name}: {line}")
+    tables = comparison.evaluate(models)
+    write_evaluation(tables, out)
+    for row in tables["metrics"].query("metric == 'auroc'").to_dict("records"):
+        say(
+            f"{row['model']}: {row['task'].upper()} AUROC {row['value']:.3f} ({row['low']:.3f} to "
+            f"{row['high']:.3f}); {row['patients']} patients, {row['positives']} positive"
+        )
+    say(f"Results are in {out}")
+
+
+@plain_errors()
+def screen(
+    descriptors: Annotated[Path, typer.Argument(help="A descriptors.csv from `tira predict`.")],
+    genes: Annotated[Path, typer.Option(help="Each patient's expression of the immune genes.")],
+    out: o.OutFolder,
+) -> None:
+    """Correlate the descriptors with immune genes, and select those above 0.10."""
+    from tira_engine.evaluation import screening
+    from tira_engine.tables import write_table
+
+    table = screening.screen(descriptors, genes)
+    write_table(table, out / "screening.csv")
+    used = ", ".join(gene for gene in screening.GENES if gene in table)
+    say(f"{table['patients'].max()} patients; genes {used}.")
+    say(
+        f"{table['selected'].sum()} of {len(table)} descriptors are kept in {out / 'screening.csv'}"
     )

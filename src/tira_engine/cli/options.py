@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tira_engine.cli.console import say
 from tira_engine.encoders.registry import ENCODERS
 
 if TYPE_CHECKING:
@@ -95,4 +96,6 @@ def labels_from(context: typer.Context) -> "Labels":
     from tira_engine.cohorts.labels import LabelOptions, read_labels
 
     given = {field.name: context.params.get(field.name) for field in fields(LabelOptions)}
-    return read_labels(context.params["labels"], LabelOptions(**given))
+    labels = read_labels(context.params["labels"], LabelOptions(**given))
+    say(labels.origin)
+    return labels

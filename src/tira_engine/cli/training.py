@@ -10,7 +10,8 @@ import typer
 from tira_engine.cli import options as o
 from tira_engine.cli.console import plain_errors, progress_bars, say
 from tira_engine.encoders.registry import DEFAULT_ENCODER
-from tira_engine.training.settings import TrainSettings
+from tira_engine.errors import TiraError
+from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
 
 _PAPER = TrainSettings()
 
@@ -71,12 +72,21 @@ def train(
     ],
     labels: o.LabelTable,
     out: o.OutFolder,
+    method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = _PAPER.method,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(help=f"Leave out a part of TIRA: {', '.join(ABLATIONS)}. Repeatable."),
+    ] = None,
+    select: Annotated[
+        Path | None,
+        typer.Option(help="Stage 1 targets, from `tira screen`.", show_default="d1-d12"),
+    ] = None,
     tissue: Annotated[
         Path | None,
         typer.Option(help="A tissue classifier or model folder.", show_default="the starter's"),
     ] = None,
     reference: Annotated[
-        str, typer.Option(help="The reference cohort; 'none'; or 'auto' for READ if there is one.")
+        str, typer.Option(help="A cohort; 'random'; 'none'; or 'auto' for READ if there is one.")
     ] = _PAPER.reference,
     pool: Annotated[
         list[str] | None,
@@ -116,6 +126,7 @@ def train(
 ) -> None:
     """Train a fold ensemble. The defaults are the paper's."""
     from tira_engine.cohorts.cases import feature_files, gather_cohort
+    from tira_engine.evaluation.screening import read_selection
     from tira_engine.models.card import STARTER_DIR
     from tira_engine.models.folder import load_tissue_model
     from tira_engine.training import ensemble
@@ -123,7 +134,12 @@ def train(
     named = {field.name for field in fields(TrainSettings)}
     chosen = {name: value for name, value in context.params.items() if name in named}
     chosen |= {"split_by": split_by.value, "pooled_tissue": tuple(map(str.upper, pool or ()))}
-    settings = TrainSettings(**chosen)
+    chosen["targets"] = read_selection(select) if select else _PAPER.targets
+    chosen["without"] = tuple(without or ())
+    try:
+        settings = TrainSettings(**chosen)
+    except TiraError as error:
+        raise typer.BadParameter(str(error)) from error
     cohort = gather_cohort(features, o.labels_from(context))
     say("\n".join(cohort.account()))
     data = ensemble.TrainingData(

@@ -18,7 +18,7 @@ PATIENT_COLUMNS = (
 )
 SLIDE_COLUMNS = ("slide", "slide id", "slide name", "filename")
 _MSI_COLUMNS = (
-    *("msi", "msi status", "is msih", "msi-h", "msi label", "mmr", "mmr status", "subtype"),
+    *("msi", "msi status", "is msih", "msi-h", "msi label", "subtype"),
     *("msi mantis score", "msi score mantis", "msisensor score", "msi score"),
 )
 _TMB_COLUMNS = (
@@ -72,6 +72,7 @@ class Labels:
 
     patients: Mapping[str, Patient]
     slides: Mapping[str, str]
+    origin: str = ""
 
     def patient_of(self, name: str) -> Patient | None:
         """The patient whose slide or id is this file name, or leads it up to a separator."""
@@ -83,6 +84,11 @@ class Labels:
             if name[:end] in self.patients:
                 return self.patients[name[:end]]
         return None
+
+
+def labels_of(ids: Iterable[str]) -> Labels:
+    """Patients known only by their ids, to match file names against."""
+    return Labels({name.casefold(): Patient(name) for name in ids}, {})
 
 
 def patient_id(text: str) -> str:
@@ -102,11 +108,18 @@ def class_counts(patients: Iterable[Patient], task: str) -> str:
 def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels:
     options = options or LabelOptions()
     named = [options.patient_column, options.msi_column, options.tmb_column]
-    known = (*PATIENT_COLUMNS, *SLIDE_COLUMNS, *_MSI_COLUMNS, *_TMB_COLUMNS, *filter(None, named))
+    known = (
+        "label",
+        *PATIENT_COLUMNS,
+        *SLIDE_COLUMNS,
+        *_MSI_COLUMNS,
+        *_TMB_COLUMNS,
+        *filter(None, named),
+    )
     table = read_table(path, known)
     ids = patient_ids(table, options.patient_column)
     msi = _column(table, options.msi_column, _MSI_COLUMNS, "--msi-column")
-    msi = msi or table.require("msi", option="--msi-column")
+    msi = msi or table.require("msi", "label", option="--msi-column")
     tmb = _column(table, options.tmb_column, _TMB_COLUMNS, "--tmb-column")
     cohort = _column(table, options.cohort_column, _COHORT_COLUMNS, "--cohort-column")
     rows = zip(
@@ -122,11 +135,12 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
         barcode = _BARCODE.match(name)
         new = Patient(name, msi_high, tmb_high, group, barcode[1] if barcode else hospital)
         patients[name.casefold()] = _merged(patients.get(name.casefold(), new), new, table.name)
+    origin = f"{table.name}: MSI from column {msi}; TMB {f'from {tmb}' if tmb else 'absent'}."
     if options.slide_table is not None:
         table = read_table(options.slide_table, known)
         table.require(*SLIDE_COLUMNS)
         ids = patient_ids(table, next(iter(table.matching(filter(None, named[:1]))), None))
-    return Labels(patients, _slides(table, ids))
+    return Labels(patients, _slides(table, ids), origin)
 
 
 def patient_ids(table: Table, chosen: str | None = None) -> list[str]:

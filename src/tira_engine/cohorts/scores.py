@@ -1,6 +1,6 @@
 """Score tables, joined to labels with one score a patient."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +10,12 @@ import pandas as pd
 from tira_engine.arrays import Flags, Floats
 from tira_engine.cohorts.labels import PATIENT_COLUMNS, SLIDE_COLUMNS, Labels, Patient
 from tira_engine.errors import TiraError
+from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE, ModelCard, read_model_card
 from tira_engine.tables import Table, key_of, read_table
 from tira_engine.tasks import TASKS
+
+ENRICHMENT = "interface_enrichment"
+_OTHER_NAMES_OF_MSI = ("prob", "probability", "score", "msi score", "msi probability")
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +25,7 @@ class ScoredCohort:
     name: str
     patients: Mapping[str, Patient]
     slides: pd.DataFrame
+    thresholds: Mapping[str, float]
     model_ids: frozenset[str] = frozenset()
     unmatched: tuple[str, ...] = ()
     unscored: tuple[str, ...] = ()
@@ -28,64 +33,112 @@ class ScoredCohort:
     def by_patient(self, column: str) -> "pd.Series[float]":
         """Each patient's value: the mean over their slides that have one, by tile count."""
         rows = self.slides.dropna(subset=column)
-        weighted = (rows[column] * rows["weight"]).groupby(rows["patient"]).sum()
-        return weighted / rows.groupby("patient")["weight"].sum()
+        shares = rows["weight"] / rows.groupby("patient")["weight"].transform("sum")
+        return (rows[column] * shares).groupby(rows["patient"]).sum()
 
-    def labelled(self, task: str) -> tuple[list[str], Flags, Floats]:
-        """Ids, labels and scores of the patients who have both."""
+    def labels(self, task: str, ids: Iterable[str]) -> Floats:
+        """1, 0 or NaN for each patient."""
+        return np.array([self.patients[name].label(task) for name in ids], float)
+
+    def labelled(self, task: str) -> tuple[Flags, Floats]:
+        """Labels and scores of the patients who have both."""
         scores = self.by_patient(task)
-        ids = [name for name in scores.index if self.patients[name].label(task) is not None]
-        truth = np.array([self.patients[name].label(task) for name in ids], bool)
-        return ids, truth, scores[ids].to_numpy(float)
+        labels = self.labels(task, scores.index)
+        return labels[~np.isnan(labels)] == 1, scores.to_numpy(float)[~np.isnan(labels)]
 
     def account(self) -> list[str]:
         left_out = {
             "Rows that match no patient": self.unmatched,
             "Rows with no score": self.unscored,
         }
-        return [f"{what} ({len(ids)}): {', '.join(ids)}" for what, ids in left_out.items() if ids]
+        lines = [f"{what} ({len(ids)}): {', '.join(ids)}" for what, ids in left_out.items() if ids]
+        return lines + ([f"Partial scores: {self.partial}."] if self.partial else [])
+
+    @property
+    def partial(self) -> int:
+        return int((self.slides["partial"] == 1).sum())
+
+    def require_unseen(self, card: ModelCard | None = None) -> None:
+        """Refuse scores of patients that the model learnt from, and those of another model."""
+        if card and (other := self.model_ids - {card.weights_id}):
+            raise TiraError(
+                f"{self.name} was scored by another model ({', '.join(sorted(other))}) than "
+                f"{card.name} ({card.weights_id}). Name the right one with --model."
+            )
+        trained = {name.casefold() for name in card.training.patients} if card else set()
+        ids = self.slides["patient"]
+        seen = sorted(set(ids[(self.slides["trained_on"] == 1) | ids.str.casefold().isin(trained)]))
+        if seen:
+            raise TiraError(
+                f"{len(seen)} of the patients in {self.name} were used to train the model, so "
+                f"their scores flatter it: {', '.join(seen[:10])}. Leave them out, or evaluate "
+                f"the model's {OUT_OF_FOLD_FILE}."
+            )
 
 
 def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     """Read `scores.csv`, `out_of_fold.csv`, or any table of names with an `msi` probability."""
+    path = Path(path)
     table = read_table(path, (*SLIDE_COLUMNS, *PATIENT_COLUMNS, *TASKS, "status"))
     names = table.cells[table.find(*SLIDE_COLUMNS) or table.require(*PATIENT_COLUMNS)]
     if names.duplicated().any():
         raise table.error(names.index[names.duplicated()][0], str(names.name), "is listed twice")
-    table.require("msi")
-    frame = pd.DataFrame({task: _probabilities(table, task) for task in TASKS}, index=names.index)
-    scored = frame.notna().any(axis=1)
+    owners = table.cells[table.find(*PATIENT_COLUMNS) or str(names.name)]
+    pairs = zip(owners, names, strict=True)
+    patients = [labels.patient_of(owner) or labels.patient_of(name) for owner, name in pairs]
+    frame = _values(table).assign(patient=[patient.id if patient else "" for patient in patients])
+    frame[ENRICHMENT] = _enrichment(path, names)
+    scored, matched = frame[list(TASKS)].notna().any(axis=1), frame["patient"] != ""
     if status := table.find("status"):
         scored &= table.cells[status].map(key_of) == "ok"
-    patients = [labels.patient_of(name) for name in names]
-    matched = np.array([patient is not None for patient in patients])
-    frame["patient"] = [patient.id if patient else "" for patient in patients]
-    frame["weight"] = np.nan_to_num(_numbers(table, "tiles_total"), nan=1).clip(min=1)
-    frame["partial"] = _numbers(table, "partial")
     if not (scored & matched).any():
-        example = next(iter(labels.patients.values())).id
         raise TiraError(
             f"No scored row of {table.name} belongs to a labelled patient. A name such as "
-            f"'{names.iloc[0]}' must begin with an id such as '{example}'."
+            f"'{names.iloc[0]}' must begin with an id such as '{next(iter(labels.patients))}'."
         )
     model = table.find("model_id")
+    model_ids = frozenset(table.cells[model][scored] if model else ())
+    if len(model_ids) > 1:
+        raise TiraError(f"{table.name} mixes the scores of several models. Keep one a table.")
     return ScoredCohort(
         name=table.name,
         patients={patient.id: patient for patient in patients if patient},
         slides=frame[scored & matched],
-        model_ids=frozenset(table.cells[model][scored] if model else ()),
+        thresholds=_thresholds(path, table),
+        model_ids=model_ids,
         unmatched=tuple(names[~matched]),
         unscored=tuple(names[~scored]),
     )
 
 
-def _numbers(table: Table, name: str) -> Floats:
-    column = table.find(name)
-    return table.numbers(column) if column else np.full(len(table.cells), np.nan)
+def _values(table: Table) -> pd.DataFrame:
+    columns = {"msi": table.find("msi") or table.require("msi", *_OTHER_NAMES_OF_MSI)}
+    frame = pd.DataFrame({"msi": np.nan, "tmb": np.nan}, index=table.cells.index)
+    for task, column in (columns | {"tmb": table.find("tmb") or ""}).items():
+        if column:
+            frame[task] = table.numbers(column)
+            for line in frame.index[(frame[task] < 0) | (frame[task] > 1)]:
+                raise table.error(line, column, "is not a probability between 0 and 1")
+    weight = np.nan_to_num(table.optional_numbers("tiles_total"), nan=1).clip(min=1)
+    flags = {name: table.optional_numbers(name) for name in ("partial", "trained_on")}
+    return frame.assign(weight=weight, **flags)
 
 
-def _probabilities(table: Table, task: str) -> Floats:
-    values = _numbers(table, task)
-    for line in table.cells.index[(values < 0) | (values > 1)]:
-        raise table.error(line, table.require(task), "is not a probability between 0 and 1")
-    return values
+def _thresholds(path: Path, table: Table) -> dict[str, float]:
+    """The source thresholds: those of the model beside the table, or else those in its rows."""
+    if path.name == OUT_OF_FOLD_FILE and path.with_name(MODEL_FILE).is_file():
+        return {task: card.threshold for task, card in read_model_card(path.parent).tasks.items()}
+    given = {task: table.optional_numbers(f"{task}_threshold") for task in TASKS}
+    distinct = {task: np.unique(values[~np.isnan(values)]) for task, values in given.items()}
+    return {task: float(values[0]) for task, values in distinct.items() if len(values) == 1}
+
+
+def _enrichment(path: Path, names: "pd.Series[str]") -> Floats:
+    """From the descriptors that `tira predict` wrote beside its scores, if they are there."""
+    beside = path.with_name("descriptors.csv")
+    if path.name != "scores.csv" or not beside.is_file():
+        return np.full(len(names), np.nan)
+    table = read_table(beside, ("slide", ENRICHMENT))
+    slides = table.cells[table.require("slide")]
+    values = dict(zip(slides, table.optional_numbers(ENRICHMENT), strict=True))
+    return np.array([values.get(name, np.nan) for name in names])

@@ -9,7 +9,7 @@ from scipy.special import betaincinv
 from tira_engine.arrays import Flags, Floats
 from tira_engine.cohorts.scores import ScoredCohort
 from tira_engine.errors import TiraError
-from tira_engine.models.card import STARTER_DIR, ModelCard, RuleOut, read_model_card
+from tira_engine.models.card import STARTER_DIR, RuleOut, read_model_card
 from tira_engine.models.folder import copy_model
 
 MIN_POSITIVES = 20
@@ -50,34 +50,18 @@ def fit_rule_out(truth: Flags, scores: Floats, sensitivity: float = 0.95) -> Rul
     )
 
 
-def require_unseen(cohort: ScoredCohort, card: ModelCard) -> None:
-    """Refuse scores of another model, and scores of the patients that this one learnt from."""
-    if other := cohort.model_ids - {card.weights_id}:
-        raise TiraError(
-            f"{cohort.name} was scored by another model ({', '.join(sorted(other))}) than "
-            f"{card.name} ({card.weights_id}). Name the right one with --model."
-        )
-    trained = {patient.casefold() for patient in card.training.patients}
-    if seen := sorted({name for name in cohort.slides["patient"] if name.casefold() in trained}):
-        raise TiraError(
-            f"{len(seen)} of these patients were used to train {card.name}, so their scores "
-            f"flatter it: {', '.join(seen[:10])}{' and more' if len(seen) > 10 else ''}. Leave "
-            "them out, or evaluate the model's out_of_fold.csv."
-        )
-
-
 def calibrate(
     cohort: ScoredCohort, model: Path | str | None, out: Path | str, sensitivity: float = 0.95
 ) -> RuleOut:
     """Save a copy of a model, or of the starter model, with a rule-out threshold for MSI-H."""
     folder, out = Path(model or STARTER_DIR), Path(out).resolve()
     card = read_model_card(folder)
-    require_unseen(cohort, card)
-    if partial := int((cohort.slides["partial"] == 1).sum()):
+    cohort.require_unseen(card)
+    if partial := cohort.partial:
         raise TiraError(
             f"{partial} of the scores in {cohort.name} are partial. Score the whole slides first."
         )
-    rule = fit_rule_out(*cohort.labelled("msi")[1:], sensitivity)
+    rule = fit_rule_out(*cohort.labelled("msi"), sensitivity)
     tasks = card.tasks | {"msi": card.tasks["msi"].model_copy(update={"rule_out": rule})}
     copy_model(folder, card.model_copy(update={"name": out.name, "tasks": tasks}), out)
     return rule

@@ -40,17 +40,19 @@ def score_row(prediction: Prediction) -> Row:
         "precision": prediction.precision,
         "model": prediction.model.name,
         "model_id": prediction.model.id,
+        "trained_on": int(prediction.trained_on),
         "source": prediction.source,
     }
 
 
 def descriptor_row(prediction: Prediction) -> Row:
-    return _descriptor_row(prediction.name, prediction.descriptors, prediction.is_partial)
+    tiles = prediction.tiling.total
+    return _descriptor_row(prediction.name, prediction.descriptors, prediction.is_partial, tiles)
 
 
-def _descriptor_row(name: str, values: Mapping[str, float], is_partial: bool) -> Row:
+def _descriptor_row(name: str, values: Mapping[str, float], is_partial: bool, tiles: float) -> Row:
     measures = {measure: values.get(measure, math.nan) for measure in MEASURES}
-    return {"slide": name, **measures, "partial": int(is_partial)}
+    return {"slide": name, **measures, "partial": int(is_partial), "tiles_total": tiles}
 
 
 def write_rows(rows: Iterable[Row], path: Path) -> None:
@@ -92,9 +94,9 @@ def describe_table(path: Path | str, name: str | None = None) -> Row:
     interface = interface_measures(
         topology.interface, attention, None if pooled is None else pooled > 0
     )
-    return _descriptor_row(
-        name or table_name(path), {**topology.descriptors, **interface}, is_partial
-    )
+    tiles = math.nan if is_partial else len(probabilities)
+    values = {**topology.descriptors, **interface}
+    return _descriptor_row(name or table_name(path), values, is_partial, tiles)
 
 
 def table_name(path: Path) -> str:
@@ -110,10 +112,8 @@ def _complete(table: Table, column: str, values: Floats) -> Floats:
 
 def _optional(table: Table, name: str) -> Floats | None:
     """A column's numbers, or None if it is absent or wholly blank."""
-    column = table.find(name)
-    if column is None or np.isnan(values := table.numbers(column)).all():
-        return None
-    return _complete(table, column, values)
+    values = table.optional_numbers(name)
+    return None if np.isnan(values).all() else _complete(table, table.require(name), values)
 
 
 def _probabilities(table: Table) -> Floats:

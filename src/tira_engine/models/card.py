@@ -13,6 +13,7 @@ from tira_engine.tasks import POSITIVE_NAMES
 
 FORMAT_VERSION = 1
 MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
+OUT_OF_FOLD_FILE = "out_of_fold.csv"
 STARTER_DIR = Path(__file__).parent / "starter"
 RESEARCH_ONLY = "For research, not for diagnosis."
 

@@ -17,6 +17,7 @@ from tira_engine.files import require_unused, sha256, writing
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.card import (
     MODEL_FILE,
+    OUT_OF_FOLD_FILE,
     STARTER_DIR,
     TISSUE_FILE,
     FolderCard,
@@ -30,7 +31,6 @@ from tira_engine.models.methods import build_network
 from tira_engine.models.mil import MilNetwork
 from tira_engine.models.tissue_classifier import TissueClassifier
 
-OUT_OF_FOLD_FILE = "out_of_fold.csv"
 _TISSUE, _ADAPTER = "tissue.safetensors", "adapter.safetensors"
 Net = TypeVar("Net", bound=nn.Module)
 

@@ -13,6 +13,11 @@ class Pooled(NamedTuple):
     attention: Tensor
 
 
+def weighted_sum(attention: Tensor, values: Tensor) -> Tensor:
+    """(B, N) weights and (B, N, D) values to (B, D)."""
+    return (attention[:, None] @ values)[:, 0]
+
+
 def masked_bce(logits: Tensor, labels: Tensor) -> Tensor:
     """Eq. 11, averaged over bags: unweighted cross-entropy of each task whose label is not NaN."""
     losses = nn.functional.binary_cross_entropy_with_logits(

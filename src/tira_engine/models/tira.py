@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tira_engine.models.adapter import BIOLOGY_WIDTH
-from tira_engine.models.mil import MilNetwork, Pooled, head_drops
+from tira_engine.models.mil import MilNetwork, Pooled, head_drops, weighted_sum
 from tira_engine.tasks import TASKS
 
 STREAM_WIDTH = 256
@@ -37,7 +37,7 @@ class TiraNetwork(MilNetwork):
     def forward(self, tiles: Tensor) -> Pooled:
         scores, morphology = self._scores_and_morphology(tiles)
         attention = scores.softmax(-1)
-        return Pooled(self.head((attention[:, None] @ morphology)[:, 0]), attention)
+        return Pooled(self.head(weighted_sum(attention, morphology)), attention)
 
     def logit_drops(self, tiles: Tensor) -> Tensor:
         return head_drops(self.head, *self._scores_and_morphology(tiles))

@@ -122,6 +122,8 @@ class Prediction:
     tiling: Tiling = field(default_factory=lambda: Tiling(0, 0))
     maps: TileMaps = field(default_factory=TileMaps)
     precision: str = ""
+    # Whether the name is that of a patient whom the model learnt from.
+    trained_on: bool = False
 
     @property
     def is_partial(self) -> bool:

@@ -22,6 +22,7 @@ def write_result(prediction: Prediction, path: Path) -> None:
         "scores": [asdict(score) for score in prediction.scores.values()],
         "descriptors": dict(prediction.descriptors),
         "precision": prediction.precision,
+        "trained_on": prediction.trained_on,
     }
     container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
 
@@ -42,4 +43,5 @@ def read_result(path: Path | str) -> Prediction:
             tiling=container.read_tiling(file, header),
             maps=TileMaps(**maps),
             precision=header["precision"],
+            trained_on=header["trained_on"],
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
+from tira_engine.cohorts.labels import labels_of
 from tira_engine.errors import TiraError
 from tira_engine.models.folder import Model
 from tira_engine.prediction.checks import bag_notes, score_notes, shortage, unfamiliarity
@@ -48,10 +49,14 @@ def score_bag(bag: Bag, model: Model, min_tumor_mm2: float | None = None) -> Pre
         evidence=None if output.evidence is None else _spread(output.evidence, pooled),
     )
     scores = {score.task: score for score in _scores(output, model, bag)}
+    notes = [*bag_notes(bag), *score_notes(scores.values(), maps.probabilities)]
+    if patient := labels_of(model.card.training.patients).patient_of(bag.name):
+        notes.append(f"The model was trained on patient {patient.id}, so this is no test of it.")
     return replace(
         blank,
         status=Status.OK,
-        notes=(*bag_notes(bag), *score_notes(scores.values(), maps.probabilities)),
+        notes=tuple(notes),
+        trained_on=patient is not None,
         scores=scores,
         descriptors=descriptors | interface_measures(maps.interface, maps.attention, pooled),
         maps=maps,

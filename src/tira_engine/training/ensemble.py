@@ -20,7 +20,6 @@ from tira_engine.cohorts.cases import Case, Cohort
 from tira_engine.cohorts.labels import Patient
 from tira_engine.devices import seeded
 from tira_engine.encoders.recipe import Recipe
-from tira_engine.errors import TiraError
 from tira_engine.evaluation.metrics import auroc_interval, best_threshold
 from tira_engine.files import require_unused
 from tira_engine.models.adapter import Adapter
@@ -39,8 +38,9 @@ from tira_engine.models.mil import MilNetwork
 from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.tables import write_table
 from tira_engine.tasks import TASKS
+from tira_engine.training.reference import choose_reference
 from tira_engine.training.samples import patient_descriptors, sample_of, window_samples
-from tira_engine.training.settings import PAPER_REFERENCE, TrainSettings
+from tira_engine.training.settings import TrainSettings
 from tira_engine.training.stage1 import Sample, Subset, fit_adapter
 from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
 from tira_engine.training.store import BagStore, pooled_views
@@ -82,18 +82,16 @@ def train(
     cases, samples = _summarize(data, settings, on_progress, on_note)
     patients = [case.patient for case in cases]
     folds = assign_folds(patients, settings)
-    reference = _reference_name(patients, settings)
+    reference, members = choose_reference(patients, settings)
     on_note(f"Reference cohort: {reference or 'none, so no direction is suppressed'}.")
-    samples = [
-        replace(sample, subset=Subset.REFERENCE) if reference and p.cohort == reference else sample
-        for sample, p in zip(samples, patients, strict=True)
-    ]
+    for row in np.flatnonzero(members).tolist():
+        samples[row] = replace(samples[row], subset=Subset.REFERENCE)
     samples += _windows(data, settings)
     work = out.with_name(f".{out.name}.unfinished")
     kept = work / _fingerprint(data, cases, samples, settings)
     adapter = _resumed(
         kept / "adapter.safetensors",
-        Adapter(data.recipe.width, len(settings.targets)),
+        Adapter(data.recipe.width, len(settings.stage1_targets)),
         lambda _: fit_adapter(samples, settings, on_progress),
     )
     networks, scores = _fit_folds(data, cases, folds, adapter, settings, kept, on_progress)
@@ -104,7 +102,7 @@ def train(
             "recipe": data.recipe,
             "method": settings.method,
             "folds": settings.folds,
-            "stage1_targets": settings.targets,
+            "stage1_targets": settings.stage1_targets,
             "tissue": data.tissue.card,
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
@@ -132,7 +130,7 @@ def _summarize(
         if pooled_views(bags, data.tissue, settings.pooled_tissue).shape[1] < least:
             too_few.append(case.patient.id)
             continue
-        targets = patient_descriptors(bags, data.tissue, settings.targets)
+        targets = patient_descriptors(bags, data.tissue, settings.stage1_targets)
         samples.append(sample_of(np.concatenate([bag.features for bag in bags]), targets))
         cases.append(case)
     if too_few:
@@ -143,25 +141,8 @@ def _summarize(
 def _windows(data: TrainingData, settings: TrainSettings) -> Iterator[Sample]:
     for path in data.unlabelled:
         yield from window_samples(
-            data.read(path), data.tissue, settings.targets, settings.window_mm
+            data.read(path), data.tissue, settings.stage1_targets, settings.window_mm
         )
-
-
-def _reference_name(patients: Sequence[Patient], settings: TrainSettings) -> str | None:
-    cohorts = {patient.cohort for patient in patients}
-    wanted = PAPER_REFERENCE if settings.reference == "auto" else settings.reference
-    found = [name for name in cohorts if name and name.casefold() == wanted.casefold()]
-    if settings.reference == "none" or (
-        settings.reference == "auto" and (not found or len(cohorts) < 2)
-    ):
-        return None
-    if len(found) != 1 or len(cohorts) < 2:
-        listed = ", ".join(sorted(filter(None, cohorts))) or "none"
-        raise TiraError(
-            f"The reference '{wanted}' must be one of at least two cohorts among the training "
-            f"patients. The label table's 'cohort' column gives them: {listed}."
-        )
-    return found[0]
 
 
 def _fingerprint(

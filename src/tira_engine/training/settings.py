@@ -10,16 +10,21 @@ from tira_engine.topology.names import RETAINED
 # The reference that is used when none is named, if the source has such a cohort.
 PAPER_REFERENCE = "READ"
 
+METHODS = ("tira", "abmil", "clam", "transmil", "ilra", "cascade")
+ABLATIONS = ("biology-attention", "suppression", "mmd", "topology")
+
 
 @dataclass(frozen=True)
 class TrainSettings:
     """
-    `reference` is a cohort's name, "auto" (READ, if there is one) or "none". `pooled_tissue` is
-    empty to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold
-    plays no part in training. `bag_size` draws that many tiles a patient afresh for each step.
+    `reference` is a cohort's name, "auto" (READ, if there is one), "random" (as many other patients
+    as READ has) or "none". `without` names the parts of TIRA to leave out. `pooled_tissue` is empty
+    to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold plays no
+    part in training. `bag_size` draws that many tiles a patient afresh for each step.
     """
 
     method: str = "tira"
+    without: tuple[str, ...] = ()
     reference: str = "auto"
     targets: tuple[str, ...] = tuple(RETAINED)
     pooled_tissue: tuple[str, ...] = ()
@@ -44,7 +49,23 @@ class TrainSettings:
     bag_size: int | None = None
     bags_per_step: int = 1
 
+    @property
+    def suppresses(self) -> bool:
+        return self.method == "tira" and "suppression" not in self.without
+
+    @property
+    def stage1_targets(self) -> tuple[str, ...]:
+        """Empty where nothing would read the projector, which is then not built."""
+        is_used = self.method == "tira" and "biology-attention" not in self.without
+        return self.targets if is_used else ()
+
     def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise TiraError(
+                f"There is no method '{self.method}'. Choose from {', '.join(METHODS)}."
+            )
+        if set(self.without) - set(ABLATIONS if self.method == "tira" else ()):
+            raise TiraError(f"Only these parts of tira can be left out: {', '.join(ABLATIONS)}.")
         if unknown := set(self.pooled_tissue) - set(CODES):
             raise TiraError(
                 f"There is no tissue class {', '.join(sorted(unknown))}. "

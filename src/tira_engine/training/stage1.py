@@ -73,9 +73,10 @@ def stage1_loss(
 ) -> Tensor:
     """Eq. 7 on one batch. The projector sees the mean residual, not the mean of projected tiles."""
     biology = adapter.projector(adapter.residual(means))
-    loss = topology_loss(adapter.topology_head(biology), targets)
+    weight = "topology" not in settings.without
+    loss = weight * topology_loss(adapter.topology_head(biology), targets)
     cancer, reference = biology[subsets == Subset.CANCER], biology[subsets == Subset.REFERENCE]
-    if len(cancer) and len(reference):
+    if len(cancer) and len(reference) and "mmd" not in settings.without:
         loss = loss + settings.mmd_weight * mmd(cancer, reference)
     return loss
 
@@ -86,7 +87,8 @@ def fit_adapter(
     """Everything that is frozen before stage 2. No MSI or TMB label comes in here."""
     with seeded(settings.seed):
         adapter = Adapter(len(samples[0].mean), len(samples[0].targets))
-        adapter.direction = _tensor(suppression_direction(samples))
+        if settings.suppresses:
+            adapter.direction = _tensor(suppression_direction(samples))
         if settings.standardize:
             patients = [sample for sample in samples if sample.subset != Subset.UNLABELLED]
             mean = _over_tiles(patients)

@@ -1,0 +1,117 @@
+"""Tables of results for one or more models' scores of one cohort."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from tira_engine.arrays import Flags, Floats
+from tira_engine.cohorts.scores import ENRICHMENT, ScoredCohort
+from tira_engine.errors import TiraError
+from tira_engine.evaluation import measures
+from tira_engine.evaluation.metrics import Estimate, resample_counts, weighted_auroc
+from tira_engine.tasks import POSITIVE_NAMES, TASKS
+
+Row = dict[str, object]
+Models = Mapping[str, ScoredCohort]
+
+
+def bootstrap(
+    measure: Callable[[Floats], Mapping[str, Floats]], patients: int
+) -> dict[str, Estimate]:
+    """Each of a function's measures, with its interval over resamples of the patients."""
+    resampled = [measure(counts) for counts in resample_counts(patients)]
+    return {
+        name: Estimate.of(value[0], np.concatenate([block[name] for block in resampled]))
+        for name, value in measure(np.ones((1, patients))).items()
+    }
+
+
+def evaluate(models: Models) -> dict[str, pd.DataFrame]:
+    """The tables that these scores allow, by name. Models are compared on shared patients."""
+    for cohort in models.values():
+        cohort.require_unseen()
+    metrics = pd.DataFrame(_metric_rows(models))
+    if metrics.empty:
+        raise TiraError("The scored patients are all of one class, so nothing can be measured.")
+    tables = {
+        "metrics": metrics,
+        "differences": pd.DataFrame(_difference_rows(models)),
+        "enrichment": pd.DataFrame(_enrichment_rows(models)),
+        "calibration": _curves(models, measures.calibration_points),
+        "decision": _curves(models, measures.decision_points),
+    }
+    return {name: table for name, table in tables.items() if not table.empty}
+
+
+def _labelled(models: Models) -> Iterator[tuple[str, str, Flags, Floats]]:
+    for model, cohort in models.items():
+        for task in TASKS:
+            truth, scores = cohort.labelled(task)
+            if truth.any() and not truth.all():
+                yield model, task, truth, scores
+
+
+def _metric_rows(models: Models) -> Iterator[Row]:
+    for model, task, truth, scores in _labelled(models):
+        measure = partial(measures.all_measures, truth, scores, models[model].thresholds.get(task))
+        about = {"model": model, "patients": len(truth), "positives": int(truth.sum())}
+        for metric, estimate in bootstrap(measure, len(truth)).items():
+            yield {"task": task, "metric": metric, **asdict(estimate), **about}
+
+
+def _curves(models: Models, points: Callable[[Flags, Floats], pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(
+        points(truth, scores).assign(task=task, model=model)
+        for model, task, truth, scores in _labelled(models)
+    )
+
+
+def _shared(first: ScoredCohort, second: ScoredCohort, column: str) -> pd.DataFrame:
+    values = [cohort.by_patient(column) for cohort in (first, second)]
+    return pd.concat(values, axis=1, join="inner", keys=["first", "second"])
+
+
+def _auroc_gap(truth: Flags, pair: Floats, counts: Floats) -> dict[str, Floats]:
+    first, second = (weighted_auroc(truth, scores, counts) for scores in pair.T)
+    return {"auroc": first - second}
+
+
+def _difference_rows(models: Models) -> Iterator[Row]:
+    for first, second in combinations(models, 2):
+        for task in TASKS:
+            pair = _shared(models[first], models[second], task)
+            labels = models[first].labels(task, pair.index)
+            truth, scores = labels[~np.isnan(labels)] == 1, pair[~np.isnan(labels)].to_numpy()
+            if truth.any() and not truth.all():
+                gap = bootstrap(partial(_auroc_gap, truth, scores), len(truth))["auroc"]
+                about = {"model": first, "minus": second, "patients": len(truth)}
+                yield {"task": task, "metric": "auroc", **asdict(gap), **about}
+
+
+def _mean(values: Floats, counts: Floats) -> dict[str, Floats]:
+    return {"mean": measures.weighted_mean(values, counts)}
+
+
+def _enrichment_rows(models: Models) -> Iterator[Row]:
+    """Each model's mean interface enrichment, and each pair's mean difference, by subgroup."""
+    series = [(model, "", cohort.by_patient(ENRICHMENT)) for model, cohort in models.items()]
+    for first, second in combinations(models, 2):
+        pair = _shared(models[first], models[second], ENRICHMENT)
+        series.append((first, second, pair["first"] - pair["second"]))
+    for model, minus, values in series:
+        groups = {"Overall": np.ones(len(values), bool)}
+        groups |= {POSITIVE_NAMES[t]: models[model].labels(t, values.index) == 1 for t in TASKS}
+        for group, members in groups.items():
+            if count := int(members.sum()):
+                mean = bootstrap(partial(_mean, values.to_numpy(float)[members]), count)["mean"]
+                yield {
+                    "group": group,
+                    **asdict(mean),
+                    "model": model,
+                    "minus": minus,
+                    "patients": count,
+                }

@@ -1,0 +1,68 @@
+"""Screening descriptors against immune gene expression (S24, S25)."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tira_engine.cohorts.labels import PATIENT_COLUMNS, labels_of, patient_ids
+from tira_engine.errors import TiraError
+from tira_engine.tables import key_of, read_table
+from tira_engine.topology.names import DESCRIPTORS
+
+GENES = ("CD8A", "CD3E", "FOXP3", "PRF1", "PDCD1")
+MIN_MEAN_RHO = 0.10
+_FEWEST_PATIENTS = 10
+
+
+def select(correlations: pd.DataFrame) -> pd.DataFrame:
+    """Add each descriptor's mean correlation over the genes, and whether that keeps it."""
+    mean = correlations.mean(axis=1, skipna=False)
+    return correlations.assign(mean_rho=mean, selected=(mean.round(12) > MIN_MEAN_RHO).astype(int))
+
+
+def screen(descriptors: Path | str, genes: Path | str) -> pd.DataFrame:
+    """Spearman correlations of each descriptor with each immune gene that the table has."""
+    expression = _expression(genes)
+    measured = _by_patient(descriptors, list(expression.index))
+    if len(measured) < _FEWEST_PATIENTS:
+        raise TiraError(
+            f"Only {len(measured)} patients have both descriptors and expression, and "
+            f"{_FEWEST_PATIENTS} are needed. A slide's name must begin with its patient's id."
+        )
+    joined = measured.join(expression)
+    correlations = joined.corr("spearman").loc[list(measured), list(expression)]
+    return select(correlations).assign(patients=measured.count()).reset_index(names="descriptor")
+
+
+def _expression(path: Path | str) -> pd.DataFrame:
+    table = read_table(path, (*PATIENT_COLUMNS, *GENES))
+    aliases = {gene: (gene, f"{gene} rnaseq", f"{gene} expression") for gene in GENES}
+    columns = {gene: column for gene in GENES if (column := table.find(*aliases[gene]))}
+    if not columns:
+        raise TiraError(f"{table.name} has no column for any of {', '.join(GENES)}.")
+    values = {gene: table.numbers(column) for gene, column in columns.items()}
+    return pd.DataFrame(values, index=patient_ids(table)).groupby(level=0).mean()
+
+
+def _by_patient(path: Path | str, ids: list[str]) -> pd.DataFrame:
+    table = read_table(path, ("slide", *PATIENT_COLUMNS, *DESCRIPTORS))
+    known = labels_of(ids)
+    patients = [known.patient_of(name) for name in patient_ids(table)]
+    slides = pd.DataFrame({name: table.numbers(table.require(name)) for name in DESCRIPTORS})
+    tiles = table.optional_numbers("tiles_total")
+    weights = slides.notna().mul(np.nan_to_num(tiles, nan=1), axis=0)
+    owners = pd.Series([patient.id if patient else None for patient in patients])
+    return (slides * weights).groupby(owners).sum() / weights.groupby(owners).sum()
+
+
+def read_selection(path: Path | str) -> tuple[str, ...]:
+    """The descriptors that a screening table keeps."""
+    table = read_table(path, ("descriptor", "selected"))
+    kept = table.cells[table.require("descriptor")][table.numbers(table.require("selected")) == 1]
+    names = {key_of(name): name for name in DESCRIPTORS}
+    for line in kept.index[~kept.map(key_of).isin(names)]:
+        raise table.error(line, str(kept.name), "is not one of the 18 descriptors")
+    if kept.empty:
+        raise TiraError(f"{table.name} selects no descriptor.")
+    return tuple(dict.fromkeys(names[key_of(name)] for name in kept))

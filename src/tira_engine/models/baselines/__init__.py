@@ -1,0 +1,1 @@
+"""The MIL baselines. ABMIL is `TiraNetwork` without its biology stream."""

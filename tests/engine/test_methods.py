@@ -1,0 +1,123 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import tira
+
+from tira_engine import TrainSettings, predict, train
+from tira_engine.cohorts.labels import Patient
+from tira_engine.models.baselines.clam import Clam
+from tira_engine.models.baselines.transmil import NystromLayer, pseudo_inverse
+from tira_engine.models.methods import build_network
+from tira_engine.training.reference import choose_reference
+from tira_engine.training.settings import ABLATIONS, METHODS
+
+QUICK = TrainSettings(stage1_epochs=2, epochs=1, folds=2, standardize=True)
+
+
+def parameters(module):
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def test_the_baselines_have_their_published_sizes():
+    clam = Clam(1536)
+    assert parameters(clam) - parameters(clam.instance) / 2 == 1_052_935
+    assert parameters(build_network("transmil", 1536, biology=False)) == 2_934_290
+    assert parameters(build_network("ilra", 1536, biology=False)) == 4_244_226
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_each_baseline_learns_a_planted_signal_and_attends_to_any_number_of_tiles(method):
+    torch.manual_seed(0)
+    network = build_network(method, 8, biology=False)
+    optimizer = torch.optim.Adam(network.parameters(), 3e-4)
+    labels = torch.tensor([[0.0, math.nan], [1, 1]])
+
+    def bags():
+        return torch.randn(2, 20, 8) + 2 * labels[:, :1, None] - 1
+
+    for _ in range(6 if method == "transmil" else 25):
+        optimizer.zero_grad()
+        network.loss(bags(), labels).backward()
+        optimizer.step()
+    with torch.no_grad():
+        logits = torch.stack([network.eval()(bags()).logits[:, 0] for _ in range(3)])
+        assert logits[:, 0].max() < logits[:, 1].min()
+        for count in (1, 2, 300):
+            attention = network(torch.randn(1, count, 8)).attention
+            assert (attention.shape, attention.sum().item()) == ((1, count), pytest.approx(1))
+
+
+@torch.no_grad()
+def test_clams_instance_loss_labels_the_most_and_least_attended_tiles():
+    clam, embedded = Clam(4), torch.randn(40, 512)
+    logits = clam.instance[1](torch.cat([embedded[:8], embedded[-8:]]))
+    targets = torch.arange(16) // 8
+    expected = torch.nn.functional.cross_entropy(logits + torch.eye(2)[1 - targets], targets)
+    loss = clam.instance_loss(embedded, torch.arange(40.0), torch.tensor([1, math.nan]))
+    assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+
+
+@torch.no_grad()
+def test_nystrom_attention_is_full_attention_when_each_token_is_a_landmark():
+    torch.manual_seed(0)
+    matrix = (6 * torch.eye(16) + torch.randn(1, 2, 16, 16)).softmax(-1)
+    assert torch.allclose(pseudo_inverse(matrix), matrix.inverse(), atol=1e-3)
+    layer, tokens = NystromLayer().eval(), torch.randn(1, 256, 512)
+    # Keys equal to queries make the attention matrix nearly diagonal, and so easy to invert.
+    layer.qkv.weight[:512] *= 2
+    layer.qkv.weight[512:1024] = layer.qkv.weight[:512]
+    q, k, v = (
+        part.view(1, 256, 8, 64).transpose(1, 2)
+        for part in layer.qkv(layer.norm(tokens)).chunk(3, -1)
+    )
+    full = (q @ k.mT / 8).softmax(-1)
+    expected = tokens + layer.out((full @ v + layer.smooth(v)).transpose(1, 2).reshape(1, 256, 512))
+    got, paid = layer(tokens)
+    assert torch.allclose(got, expected, atol=1e-2)
+    assert torch.allclose(paid, full[:, :, 0].mean(1), atol=1e-2)
+
+
+@pytest.mark.parametrize("method", ["abmil", "clam", "ilra", "cascade"])
+def test_a_baseline_is_saved_and_predicts_on_unsuppressed_features(
+    training_data, encoder, slide, tmp_path, method
+):
+    model = train(training_data, tmp_path / "m", replace(QUICK, method=method))
+    result = predict(slide, tmp_path / "m")
+    assert not model.adapter.direction.any()
+    assert not model.adapter.has_projector
+    assert result.maps.attention.sum() == pytest.approx(1)
+    assert (result.maps.evidence is not None) == (method in ("abmil", "clam"))
+
+
+def test_each_ablation_takes_out_its_own_part(training_data, tmp_path):
+    models = {
+        part: train(
+            training_data, tmp_path / f"m{part}", replace(QUICK, without=(part,) if part else ())
+        )
+        for part in ("", *ABLATIONS)
+    }
+    assert [part for part, m in models.items() if not m.adapter.direction.any()] == ["suppression"]
+    assert [part for part, m in models.items() if not m.adapter.has_projector] == [
+        "biology-attention"
+    ]
+    assert len({model.card.weights["adapter.safetensors"] for model in models.values()}) == 5
+
+
+def test_a_random_reference_matches_read_in_size_and_holds_none_of_it():
+    patients = [Patient(str(i), cohort="read" if i < 5 else "COAD") for i in range(30)]
+    name, members = choose_reference(patients, TrainSettings(reference="random"))
+    assert (name, members.sum(), members[:5].any()) == ("random", 5, False)
+    assert np.flatnonzero(choose_reference(patients, TrainSettings())[1]).tolist() == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
+
+
+def test_an_unknown_method_is_a_wrong_call():
+    assert tira("train", "f", "--labels", "l", "--out", "o", "--method", "svm").exit_code == 2

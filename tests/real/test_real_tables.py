@@ -1,0 +1,39 @@
+import json
+
+import pytest
+from helpers import read_csv, tira
+
+from tira_engine import LabelOptions, TiraError, read_labels
+
+
+def counts(labels, task):
+    found = [patient.label(task) for patient in labels.patients.values()]
+    return found.count(True), found.count(False)
+
+
+def test_cbioportals_two_formats_are_read_as_they_are(real_data):
+    download = real_data / "tables" / "coadread_tcga_pan_can_atlas_2018_clinical_data.tsv"
+    with pytest.raises(TiraError, match="MSI MANTIS Score, MSIsensor Score, Subtype"):
+        read_labels(download)
+    labels = read_labels(download, LabelOptions(msi_column="Subtype"))
+    assert counts(labels, "msi") == (63, 396)
+    assert {patient.cohort for patient in labels.patients.values()} == {"COAD", "READ"}
+    options = LabelOptions(msi_column="MSI_SENSOR_SCORE", msi_cutoff=10)
+    raw = read_labels(real_data / "tables" / "data_clinical_sample.txt", options)
+    assert len(raw.patients) == 494
+    assert sum(counts(raw, "tmb")) > 480
+
+
+def test_a_workbook_is_joined_to_its_slide_table(real_data):
+    options = LabelOptions(slide_table=real_data / "tables" / "TCGA-CRC-DX_SLIDE.csv")
+    labels = read_labels(real_data / "tables" / "TCGA-CRC-DX_CLINI.xlsx", options)
+    assert counts(labels, "msi") == (65, 389)
+    assert labels.slides["tcga-3l-aa1b-01a-01-ts1"] == "tcga-3l-aa1b"
+
+
+def test_a_third_partys_auroc_is_reproduced(real_data, tmp_path):
+    table = tmp_path / "test.csv"
+    read_csv(real_data / "tables" / "surgen_predictions.csv").query("split == 'test'").to_csv(table)
+    assert tira("evaluate", table, "--labels", table, "--out", tmp_path).exit_code == 0
+    theirs = json.loads((real_data / "tables" / "surgen_metrics.json").read_text())["test"]["auroc"]
+    assert read_csv(tmp_path / "metrics.csv").loc[0, "value"] == pytest.approx(theirs)
