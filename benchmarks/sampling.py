@@ -2,8 +2,8 @@
 
     python benchmarks/sampling.py INPUT...
 
-Each INPUT is a slide or a feature file. A folder of feature files is pooled into one bag, which
-gives a score nearer the middle of the range than a single slide may.
+Each INPUT is a slide or a feature file. A folder of augmented feature files is pooled into one bag:
+those of MSI-H patients give a score near the middle of the range, where sampling matters most.
 """
 
 import sys
@@ -22,7 +22,7 @@ def bag_of(path: Path) -> Bag:
     if not path.is_dir():
         return embed(path)
     bags = [read_bag(file) for file in sorted(path.glob("*.h5"))]
-    features = np.concatenate([bag.features for bag in bags])
+    features = np.concatenate([rows for bag in bags for rows in (bag.features, *bag.views[:7])])
     return Bag(path.name, features, bags[0].recipe, Tiling(len(features), len(features)))
 
 
@@ -33,15 +33,12 @@ def main(paths: list[Path]) -> None:
         print(f"{bag.name}: {bag.tiling.count} tiles, MSI {final['msi'].probability:.2f}")
         for tiles in (size for size in (128, 256, 512, 1024) if size < bag.tiling.count):
             samples = (restrict(bag, EmbedOptions(max_tiles=tiles, seed=s)) for s in range(DRAWS))
-            scores = [s for sample in samples for s in score_bag(sample, model).scores.values()]
-            covered = [s.interval[0] <= final[s.task].probability <= s.interval[1] for s in scores]
-            near = [
-                abs(s.probability - final[s.task].probability) <= 0.05
-                for s in scores
-                if s.is_settled
-            ]
+            results = [score_bag(sample, model) for sample in samples]
+            pairs = [(r, r.scores[t], final[t].probability) for r in results for t in r.scores]
+            covered = [s.interval[0] <= whole <= s.interval[1] for _, s, whole in pairs]
+            near = [abs(s.probability - whole) <= 0.05 for r, s, whole in pairs if r.is_settled]
             print(
-                f"  {tiles:5} tiles: {len(scores)} scores, {np.mean(covered):.1%} covered, "
+                f"  {tiles:5} tiles: {len(pairs)} scores, {np.mean(covered):.1%} covered, "
                 f"{len(near)} settled, {sum(near)} of those within 0.05"
             )
 

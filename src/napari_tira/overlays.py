@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from napari.utils import Colormap, DirectLabelColormap
 
+from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from napari_tira.raster import Raster
-from napari_tira.reader import OWNED_KEY, placement
 from tira_engine.arrays import Ints
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
@@ -43,9 +43,10 @@ class Overlays:
     def show(self, prediction: Prediction | None, mpp: float | None = None) -> None:
         wanted = _layer_contents(prediction, mpp) if prediction else {}
         selected, before = list(self._viewer.layers.selection), set(self.layers)
-        for key, layer in list(self.layers.items()):
-            if key not in wanted or layer not in self._viewer.layers:
-                self._remove(key)
+        stale = [
+            k for k, x in self.layers.items() if k not in wanted or x not in self._viewer.layers
+        ]
+        remove_layers(self._viewer, [self.layers.pop(key) for key in stale])
         missing = [key for key in LAYER_NAMES if key in wanted and key not in self.layers]
         for key, layer in self.layers.items():
             _update(layer, wanted[key])
@@ -76,11 +77,6 @@ class Overlays:
 
     def _look_changed(self, _: object) -> None:
         self._on_look()
-
-    def _remove(self, key: str) -> None:
-        layer = self.layers.pop(key)
-        if layer in self._viewer.layers:
-            self._viewer.layers.remove(layer)
 
     def choose(self, key: str | None) -> None:
         """Show one map, or none. The tissue classes stand in for a map that this result lacks."""

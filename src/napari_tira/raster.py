@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from napari_tira.reader import placement
+from napari_tira.owned import placement
 from tira_engine.arrays import Floats, Ints
 
 _MAX_SIDE = 4096

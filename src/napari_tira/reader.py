@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from napari_tira.owned import placement
 from napari_tira.pyramid import Level, pyramid
 from tira_engine.errors import ResolutionError
 from tira_engine.progress import OnProgress, quiet
@@ -14,8 +15,6 @@ from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 
 METADATA_KEY = "tira"
-# Marks overlays and regions, so that a new panel can clear away those of a closed one.
-OWNED_KEY = "tira_owned"
 LayerData = tuple[list[Level], dict[str, Any], str]
 
 
@@ -32,11 +31,6 @@ class OpenSlide:
     def __deepcopy__(self, _: object) -> "OpenSlide":
         # napari copies a layer's metadata with the layer, and an open file cannot be copied.
         return self
-
-
-def placement(mpp: float | None) -> dict[str, Any]:
-    """Scale and units for level-0 pixels. One layer without units would spoil the scale bar."""
-    return {"scale": (mpp or 1.0,) * 2, "units": ("um" if mpp else "px",) * 2}
 
 
 def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_tira.reader import OWNED_KEY, placement
+from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from tira_engine.arrays import Floats
 from tira_engine.slides.region import Region, polygons_of
 
@@ -74,8 +74,7 @@ class RegionLayers:
         """Remove every region, without reporting a change."""
         layers = self.layers()
         self._drawn, self._imported = {}, []
-        for layer in layers:
-            self._viewer.layers.remove(layer)
+        remove_layers(self._viewer, layers)
 
     def _edited(self, event: Any) -> None:
         if event.action in ("added", "changed", "removed"):

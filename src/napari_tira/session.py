@@ -12,7 +12,8 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_tira.jobs import Job, Link
 from napari_tira.overlays import Overlays, readout
-from napari_tira.reader import METADATA_KEY, OWNED_KEY, OpenSlide, placement, slide_layer
+from napari_tira.owned import owned_layers, placement, remove_layers
+from napari_tira.reader import METADATA_KEY, OpenSlide, slide_layer
 from napari_tira.regions import RegionLayers
 from napari_tira.scoring import Scorer
 from napari_tira.worklist import Entry, Worklist
@@ -79,8 +80,7 @@ class Session(QObject):
 
     def start(self) -> None:
         """Take up the last model, and a slide that is already in the viewer."""
-        for layer in [x for x in self.viewer.layers if OWNED_KEY in x.metadata]:
-            self.viewer.layers.remove(layer)
+        remove_layers(self.viewer, owned_layers(self.viewer))
         self._settle()
         self.attempt(lambda: self.load_model(next(iter(self.worklist.recent_models()), "")))
 
@@ -101,7 +101,7 @@ class Session(QObject):
 
     def report(self, error: Exception) -> None:
         if isinstance(error, ResolutionError):
-            self.said.emit(f"{error.problem} Enter its microns per pixel above.", True)
+            self.said.emit(f"{error.problem} Enter its microns per pixel.", True)
         else:
             self.said.emit(explain(error), not isinstance(error, CancelledError))
 
@@ -145,19 +145,15 @@ class Session(QObject):
             self._settling.start()
 
     def _settle(self) -> None:
-        """Follow the viewer's newest slide."""
+        """Follow the viewer's newest slide. Others go, so overlays never lie on the wrong one."""
         slides = [layer for layer in self.viewer.layers if METADATA_KEY in layer.metadata]
+        newest = slides[-1] if slides else None
         # Plugins are handed proxies of layers, which are equal but never identical.
-        if slides and slides[-1] != self._layer:
-            self._layer = slides[-1]
-            self._set_slide(self._layer.metadata[METADATA_KEY])
-            self.viewer.canvas.overlays.scale_bar.visible = True
-        elif not slides and self._layer is not None:
-            self._layer = None
-            self._set_slide(None)
-        # Only one slide stays, so that overlays never lie on the wrong one.
-        for layer in slides[:-1]:
-            self.viewer.layers.remove(layer)
+        if newest != self._layer:
+            self._layer = newest
+            remove_layers(self.viewer, [*owned_layers(self.viewer), *slides[:-1]])
+            self._set_slide(None if newest is None else newest.metadata[METADATA_KEY])
+            self.viewer.canvas.overlays.scale_bar.visible = newest is not None
             self.viewer.reset_view()
 
     def _set_slide(self, opened: OpenSlide | None) -> None:

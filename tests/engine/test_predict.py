@@ -24,6 +24,7 @@ from tira_engine import (
     write_bag,
 )
 from tira_engine.bags import cache, from_slide
+from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
 from tira_engine.errors import CancelledError
 from tira_engine.files import cache_dir
@@ -291,5 +292,14 @@ def test_only_a_calibrated_complete_score_says_unlikely():
     assert replace(score, rule_out=0.2).verdict == "MSI-H unlikely"
     assert replace(score, rule_out=0.1).verdict == "MSI-H not ruled out"
     assert "unlikely" not in replace(score, rule_out=0.2, interval=(0.1, 0.19)).verdict
-    assert not replace(score, interval=(0.1, 0.19)).is_settled
-    assert replace(score, interval=(0.15, 0.2)).is_settled
+
+
+@pytest.mark.parametrize(
+    ("tiles", "low", "expected"), [(512, 0.16, True), (512, 0.14, False), (511, 0.16, False)]
+)
+def test_a_score_settles_with_a_narrow_interval_from_enough_tiles(
+    model, slide_bag, tiles, low, expected
+):
+    scores = {"msi": Score("msi", (0.2,), threshold=0.4, interval=(low, 0.22))}
+    result = replace(score_bag(slide_bag, model), scores=scores, tiling=Tiling(tiles, 9000))
+    assert result.is_settled == expected

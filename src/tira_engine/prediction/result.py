@@ -10,7 +10,7 @@ from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Tiling
 from tira_engine.errors import explain
 from tira_engine.models.card import ModelCard
-from tira_engine.prediction.sampling import SETTLED_WITHIN
+from tira_engine.prediction.sampling import SETTLED_FROM_TILES, SETTLED_WITHIN
 from tira_engine.tasks import POSITIVE_NAMES
 
 
@@ -59,7 +59,7 @@ class Score:
         return sum(fold >= self.cut for fold in self.folds)
 
     @property
-    def is_settled(self) -> bool:
+    def is_narrow(self) -> bool:
         ends = self.interval or ()
         return all(abs(end - self.probability) <= SETTLED_WITHIN for end in ends)
 
@@ -131,7 +131,9 @@ class Prediction:
 
     @property
     def is_settled(self) -> bool:
-        return bool(self.scores) and all(score.is_settled for score in self.scores.values())
+        """Whether the tiles not yet seen are unlikely to move any score by more than 0.05."""
+        is_enough = not self.is_partial or self.tiling.count >= SETTLED_FROM_TILES
+        return is_enough and bool(self.scores) and all(s.is_narrow for s in self.scores.values())
 
 
 def failure(name: str, path: Path, card: ModelCard, error: Exception) -> Prediction:

@@ -6,6 +6,8 @@ from scipy.special import expit, logit, stdtrit
 from tira_engine.arrays import Floats
 
 SETTLED_WITHIN = 0.05
+# A small sample's interval is narrowest just when it has missed the tiles that matter most.
+SETTLED_FROM_TILES = 512
 # With fewer tiles than this, the sample's own spread says little about the tiles not yet seen.
 MIN_POOLED_TILES = 10
 _EDGE = 1e-12
