@@ -59,7 +59,6 @@ def stand_in_encoder(folder):
     save_file(as_transformers(trunk.state_dict()), file)
     spec = EncoderSpec(
         name=STAND_IN,
-        summary="a stand-in",
         licence="none",
         weights=WeightFile("nobody/stand-in", "0" * 40, file.name, sha256(file)),
         architecture="vit_small_patch14_dinov2",

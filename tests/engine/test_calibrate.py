@@ -3,8 +3,9 @@ import pandas as pd
 import pytest
 from helpers import tira
 
-from tira_engine import TiraError, load_model, predict
+from tira_engine import TiraError, load_model, predict, read_labels, read_scores
 from tira_engine.evaluation.rule_out import fit_rule_out
+from tira_engine.models.card import read_model_card
 
 
 def cohort(positives):
@@ -78,3 +79,10 @@ def test_scores_that_would_give_a_false_threshold_are_refused(
 ):
     done = calibrating(**changes)
     assert (done.exit_code, cause in done.output, (tmp_path / "site").exists()) == (1, True, False)
+
+
+def test_out_of_fold_scores_count_as_unseen_for_their_own_model_alone(model_dir, cohort_dir):
+    scores = read_scores(model_dir / "out_of_fold.csv", read_labels(cohort_dir / "labels.csv"))
+    scores.require_unseen(read_model_card(model_dir))
+    with pytest.raises(TiraError, match="is not that of starter"):
+        scores.require_unseen(read_model_card())

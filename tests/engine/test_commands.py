@@ -157,6 +157,13 @@ def test_tile_folders_are_bags_without_positions(scene, model_dir, tmp_path):
     assert np.array_equal(one, again)
 
 
+def test_without_a_terminal_progress_comes_as_lines(slide, model_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr("tira_engine.cli.console._LOG_EVERY_S", 0)
+    done = tira("predict", slide, "--out", tmp_path, "--model", model_dir, "--max-tiles", 150)
+    assert "] Embedding tiles: 140 of 150" in done.output
+    assert "[MSI 0." in done.output
+
+
 def test_the_cache_can_be_cleared(slide, model_dir, encoded):
     count = predict(slide, model_dir).tiling.count
     assert "0.00 of 10 GB" in tira("cache", "--clear").output

@@ -1,6 +1,7 @@
 """What the commands print: progress bars, notes, and errors without a traceback."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ from rich.console import Console
 from tira_engine.errors import explain
 from tira_engine.progress import Progress
 
+_LOG_EVERY_S = 15.0
 # Users' names may hold square brackets, which must not be read as markup.
 _out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _err = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -45,6 +47,7 @@ class Bars:
         self._display = display
         self._stage = ""
         self._task = display.add_task("Starting", total=None)
+        self._logged_at = time.monotonic()
         self.remark = ""
 
     def __call__(self, step: Progress) -> None:
@@ -52,6 +55,10 @@ class Bars:
             self._display.remove_task(self._task)
             self._task = self._display.add_task(step.stage, total=None)
             self._stage = step.stage
+        if self._display.disable and time.monotonic() - self._logged_at > _LOG_EVERY_S:
+            # A log file or QuPath's console cannot redraw a bar, so it gets a line now and then.
+            self._logged_at = time.monotonic()
+            say(f"{self.remark} {step.stage}: {step.done:,} of {step.total:,}".strip())
         self._display.update(
             self._task,
             completed=step.done,

@@ -77,7 +77,7 @@ def evaluate(
         is_ours = path.name in ("scores.csv", OUT_OF_FOLD_FILE)
         name = unique_name(path.resolve().parent.name if is_ours else path.stem, taken)
         models[name] = read_scores(path, known)
-        if model is not None and path.name != OUT_OF_FOLD_FILE:
+        if model is not None:
             models[name].require_unseen(read_model_card(model))
         for line in models[name].account():
             say(f"{name}: {line}")

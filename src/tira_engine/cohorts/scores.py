@@ -29,6 +29,7 @@ class ScoredCohort:
     model_ids: frozenset[str] = frozenset()
     unmatched: tuple[str, ...] = ()
     unscored: tuple[str, ...] = ()
+    is_out_of_fold: bool = False
 
     def by_patient(self, column: str) -> "pd.Series[float]":
         """Each patient's value: the mean over their slides that have one, by tile count."""
@@ -67,6 +68,12 @@ class ScoredCohort:
             )
         trained = {name.casefold() for name in card.training.patients} if card else set()
         ids = self.slides["patient"]
+        if self.is_out_of_fold:
+            if card and not ids.str.casefold().isin(trained).all():
+                raise TiraError(
+                    f"{self.name} is not that of {card.name}. Name its model with --model."
+                )
+            return
         seen = sorted(set(ids[(self.slides["trained_on"] == 1) | ids.str.casefold().isin(trained)]))
         if seen:
             raise TiraError(
@@ -108,6 +115,7 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
         model_ids=model_ids,
         unmatched=tuple(names[~matched]),
         unscored=tuple(names[~scored]),
+        is_out_of_fold=table.find("fold") is not None,
     )
 
 

@@ -22,7 +22,6 @@ class WeightFile:
 @dataclass(frozen=True, eq=False)
 class EncoderSpec:
     name: str
-    summary: str
     licence: str
     weights: WeightFile
     architecture: str
@@ -42,7 +41,6 @@ class EncoderSpec:
 
 _DINOV2_SMALL = EncoderSpec(
     name="dinov2-small",
-    summary="DINOv2 ViT-S/14, a general-purpose encoder trained on photographs",
     licence="Apache-2.0",
     weights=WeightFile(
         "facebook/dinov2-small",
@@ -60,7 +58,6 @@ _DINOV2_SMALL = EncoderSpec(
 _DINOV2_SMALL_B8 = replace(
     _DINOV2_SMALL,
     name="dinov2-small-b8",
-    summary="the first 8 blocks of DINOv2 ViT-S/14, a general-purpose encoder",
     arguments={"depth": 8},
     pooling="patch mean and sd",
     width=768,

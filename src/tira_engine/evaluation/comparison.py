@@ -12,22 +12,11 @@ from tira_engine.arrays import Flags, Floats
 from tira_engine.cohorts.scores import ENRICHMENT, ScoredCohort
 from tira_engine.errors import TiraError
 from tira_engine.evaluation import measures
-from tira_engine.evaluation.metrics import Estimate, resample_counts, weighted_auroc
+from tira_engine.evaluation.metrics import bootstrap, weighted_auroc
 from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 Row = dict[str, object]
 Models = Mapping[str, ScoredCohort]
-
-
-def bootstrap(
-    measure: Callable[[Floats], Mapping[str, Floats]], patients: int
-) -> dict[str, Estimate]:
-    """Each of a function's measures, with its interval over resamples of the patients."""
-    resampled = [measure(counts) for counts in resample_counts(patients)]
-    return {
-        name: Estimate.of(value[0], np.concatenate([block[name] for block in resampled]))
-        for name, value in measure(np.ones((1, patients))).items()
-    }
 
 
 def evaluate(models: Models) -> dict[str, pd.DataFrame]:

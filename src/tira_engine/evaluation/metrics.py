@@ -1,6 +1,6 @@
 """Discrimination, with patient-level bootstrap intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +37,17 @@ def resample_counts(patients: int, resamples: int = RESAMPLES, seed: int = 42) -
         yield np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(float)
 
 
+def bootstrap(
+    measure: Callable[[Floats], Mapping[str, Floats]], patients: int
+) -> dict[str, Estimate]:
+    """Each of a function's measures, with its interval over resamples of the patients."""
+    resampled = [measure(counts) for counts in resample_counts(patients)]
+    return {
+        name: Estimate.of(value[0], np.concatenate([block[name] for block in resampled]))
+        for name, value in measure(np.ones((1, patients))).items()
+    }
+
+
 def weighted_auroc(truth: Flags, scores: Floats, counts: Floats) -> Floats:
     """The AUROC of each row of `counts`, with ties counted as half. Sorts once for all rows."""
     negatives = np.flatnonzero(~truth)[np.argsort(scores[~truth])]
@@ -55,8 +66,10 @@ def auroc(truth: Flags, scores: Floats) -> float:
 
 
 def auroc_interval(truth: Flags, scores: Floats) -> Estimate:
-    resampled = [weighted_auroc(truth, scores, counts) for counts in resample_counts(len(truth))]
-    return Estimate.of(auroc(truth, scores), np.concatenate(resampled))
+    def measure(counts: Floats) -> dict[str, Floats]:
+        return {"auroc": weighted_auroc(truth, scores, counts)}
+
+    return bootstrap(measure, len(truth))["auroc"]
 
 
 def best_threshold(truth: Flags, scores: Floats) -> float:

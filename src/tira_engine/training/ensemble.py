@@ -59,7 +59,9 @@ class TrainingData:
 
     def read(self, path: Path) -> Bag:
         bag = read_bag(path)
-        self.recipe.require_same(bag.recipe, of=path.name, needed_by="the tissue classifier")
+        self.recipe.require_same(
+            bag.recipe, of=path.name, needed_by="the tissue classifier (--tissue)"
+        )
         return bag
 
     @property
