@@ -101,6 +101,8 @@ def test_training_patients_pass_out_of_fold_but_not_as_an_external_cohort(
     )
     assert "trained on patient P00" in read_csv(tmp_path / "scores.csv").loc[0, "notes"]
     assert "used to train" in tira("evaluate", tmp_path / "scores.csv", *given).output
+    read_csv(tmp_path / "scores.csv").assign(fold=1).to_csv(tmp_path / "with_folds.csv")
+    assert "used to train" in tira("evaluate", tmp_path / "with_folds.csv", *given).output
 
 
 def test_the_screening_rule_is_a_mean_strictly_above_a_tenth():

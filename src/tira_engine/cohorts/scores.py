@@ -68,13 +68,12 @@ class ScoredCohort:
             )
         trained = {name.casefold() for name in card.training.patients} if card else set()
         ids = self.slides["patient"]
-        if self.is_out_of_fold:
-            if card and not ids.str.casefold().isin(trained).all():
-                raise TiraError(
-                    f"{self.name} is not that of {card.name}. Name its model with --model."
-                )
-            return
-        seen = sorted(set(ids[(self.slides["trained_on"] == 1) | ids.str.casefold().isin(trained)]))
+        listed = ids.str.casefold().isin(trained)
+        if self.is_out_of_fold and card and not listed.all():
+            raise TiraError(f"{self.name} is not that of {card.name}. Name its model with --model.")
+        # A row that `tira predict` marked is no held-out score, whatever columns were added to it.
+        flattered = (self.slides["trained_on"] == 1) | (listed & (not self.is_out_of_fold))
+        seen = sorted(set(ids[flattered]))
         if seen:
             raise TiraError(
                 f"{len(seen)} of the patients in {self.name} were used to train the model, so "
