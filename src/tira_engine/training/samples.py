@@ -17,6 +17,8 @@ _MIN_WINDOW_TILES = 40
 
 def patient_descriptors(bags: Sequence[Bag], tissue: TissueModel, names: Sequence[str]) -> Floats:
     """Each slide's descriptors, averaged by tile count over the slides that have a value."""
+    if not names:
+        return np.empty(0)
     slides = [
         describe(tissue.classifier.probabilities(bag.features), bag.tiling.topology_xy_px)
         for bag in bags
