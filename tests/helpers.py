@@ -1,5 +1,6 @@
 """Stand-ins and builders that the tests share."""
 
+import h5py
 import numpy as np
 import pandas as pd
 import tifffile
@@ -86,6 +87,15 @@ def write_svs(path, rgb, fields="|AppMag = 20|MPP = 0.5", compression="jpeg"):
         tiff.write(rgb[::4, ::4], description=header, **tiled)
         label = np.full((200, 200, 3), (0, 255, 0), np.uint8)
         tiff.write(label, description="Aperio\r\nlabel 200x200", subfiletype=1, metadata=None)
+    return path
+
+
+def write_h5(path, attributes=None, **datasets):
+    """`attributes` maps a dataset's name, or '/', to its attributes."""
+    with h5py.File(path, "w") as file:
+        file.update(datasets)
+        for name, values in (attributes or {}).items():
+            file[name].attrs.update(values)
     return path
 
 

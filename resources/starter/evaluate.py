@@ -19,7 +19,8 @@ from tira_engine import Augmentation, EmbedOptions, load_model, read_bag, read_l
 from tira_engine.bags.options import open_encoder
 from tira_engine.bags.subset import take
 from tira_engine.encoders.augment import restain
-from tira_engine.encoders.registry import DEFAULT_ENCODER, find_encoder
+from tira_engine.encoders.lookup import find_encoder
+from tira_engine.encoders.registry import DEFAULT_ENCODER
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.progress import quiet
 from tira_engine.tissue import CODES, TUM

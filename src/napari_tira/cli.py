@@ -9,7 +9,7 @@ from napari_tira.doctor import CHECKS, window_obstacle
 from tira_engine.cli import options as o
 from tira_engine.cli.app import app
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
-from tira_engine.cli.predicting import predict
+from tira_engine.cli.predicting import score_all
 from tira_engine.errors import TiraError, explain
 
 if TYPE_CHECKING:
@@ -21,15 +21,23 @@ Slide = Annotated[Path | None, typer.Argument(help="A slide to open.", exists=Tr
 
 @app.command()
 @plain_errors()
-def view(slide: Slide = None, model: o.ModelFolder = None) -> None:
+def view(
+    slide: Slide = None,
+    model: o.ModelFolder = None,
+    features: Annotated[
+        Path | None, typer.Option(help="The slide's feature file, to score.", exists=True)
+    ] = None,
+) -> None:
     """Open napari with the TIRA panel."""
     from napari_tira.launch import run_window
     from tira_engine.models.card import read_model_card
 
+    if features and not slide:
+        raise typer.BadParameter("Name the slide too.", param_hint="--features")
     if obstacle := window_obstacle():
         raise TiraError(f"{obstacle} `tira predict` works without a window.")
     read_model_card(model)
-    run_window(model, lambda panel: panel.session.open(slide) if slide else None)
+    run_window(model, lambda panel: panel.session.open(slide, features=features) if slide else None)
 
 
 @app.command()
@@ -82,11 +90,14 @@ def doctor() -> None:
 
 def _demo_to_files(slide: Path, out: Path) -> None:
     from tira_engine.bags.inputs import Input
+    from tira_engine.batch import PredictJob
     from tira_engine.export.pictures import write_contact_sheet
     from tira_engine.files import safe_name
+    from tira_engine.models.folder import load_model
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
 
-    predict([slide], out)
+    if score_all([Input.at(slide)], PredictJob(load_model(), out)):
+        raise typer.Exit(1)
     result = read_result(out / safe_name(Input.at(slide).name) / RESULT_FILE)
     if result.tiling.count:
         write_contact_sheet(result, out / "overlays.png")

@@ -46,12 +46,12 @@ def _computing() -> str:
 
 
 def _starter() -> str:
-    from tira_engine.encoders.registry import find_encoder
-    from tira_engine.encoders.weights import weights_at_hand
+    from tira_engine.encoders.lookup import find_encoder
+    from tira_engine.encoders.weights import file_at_hand
     from tira_engine.models.folder import load_model
 
     spec = find_encoder(load_model().card.recipe.encoder)
-    state = "is at hand" if weights_at_hand(spec) else "will be downloaded at first use"
+    state = "is at hand" if file_at_hand(spec.weights) else "will be downloaded at first use"
     return f"whole; its encoder, {spec.name}, {state}"
 
 

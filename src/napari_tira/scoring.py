@@ -11,6 +11,7 @@ from napari_tira.jobs import Link
 from napari_tira.worklist import Entry, Worklist, file_stamp
 from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import CancelledError, TiraError, explain
 from tira_engine.models.card import ModelCard
 from tira_engine.prediction.result import Prediction, failure
@@ -43,6 +44,14 @@ def _loaded(folder: str, card_json: str) -> "Model":
 
 
 @dataclass(frozen=True)
+class Features:
+    """A feature file of the open slide, and its recipe if the user has had to state one."""
+
+    path: Path
+    stated: StatedRecipe | None = None
+
+
+@dataclass(frozen=True)
 class Scorer:
     """A model, by its folder ('' for the starter) and card, and the worklist that it fills."""
 
@@ -53,16 +62,27 @@ class Scorer:
     def model(self) -> "Model":
         return _loaded(self.folder, self.card.model_dump_json())
 
-    def score(self, entry: Entry, region: Region | None, link: Link) -> Prediction:
-        """Score a slide. A result of the whole slide is kept in the worklist."""
+    def _predict(
+        self, entry: Entry, link: Link, region: Region | None, features: Features | None = None
+    ) -> Prediction:
+        model = self.model()
         from tira_engine.prediction.pipeline import Watch, predict
 
+        item = replace(Input.at(entry.path), name=entry.name)
+        if features is not None:
+            item = Input(features.path, entry.name, "features", slide=entry.path)
+        stated = features.stated if features else None
+        options = EmbedOptions(mpp=entry.mpp, region=region, stated=stated)
+        return predict(item, model, options, watch=Watch(link.report, link.share, link.stop))
+
+    def score(
+        self, entry: Entry, region: Region | None, features: Features | None, link: Link
+    ) -> Prediction:
+        """Score a slide. A result of the whole slide's own pixels is kept in the worklist."""
         stamp = file_stamp(entry.path)
-        options = EmbedOptions(mpp=entry.mpp, region=region)
-        watch = Watch(link.report, link.share, link.stop)
-        result = predict(_input(entry), self.model(), options, watch=watch)
+        result = self._predict(entry, link, region, features)
         try:
-            if region is None:
+            if region is None and features is None:
                 self.worklist.record(entry, self.card, result, stamp)
         except (TiraError, OSError) as error:
             return replace(result, notes=(*result.notes, f"Not saved. {explain(error)}"))
@@ -81,24 +101,18 @@ class Scorer:
             link.share(waiting[0])
 
     def _score_listed(self, entry: Entry, idle: threading.Event, link: Link) -> None:
-        from tira_engine.prediction.pipeline import Watch, predict
-
         def report(step: Progress) -> None:
             while not idle.wait(0.1) and not link.stop.is_set():
                 link.report(Progress("Paused for the open slide"))
             link.report(replace(step, stage=f"{entry.name}. {step.stage}"))
 
-        stamp, model = file_stamp(entry.path), self.model()
+        # A model that cannot be loaded ends the run, and is not blamed on each slide.
+        stamp, _ = file_stamp(entry.path), self.model()
         try:
-            watch = Watch(report, stop=link.stop)
-            result = predict(_input(entry), model, EmbedOptions(mpp=entry.mpp), watch=watch)
+            result = self._predict(entry, Link(link.stop, report, lambda _: None), region=None)
         except CancelledError:
             return
         except Exception as error:
             result = failure(entry.name, entry.path, self.card, error)
         if self.worklist.entries(self.card, entry.path):
             self.worklist.record(entry, self.card, result, stamp)
-
-
-def _input(entry: Entry) -> Input:
-    return replace(Input.at(entry.path), name=entry.name)

@@ -15,10 +15,11 @@ from napari_tira.overlays import Overlays, readout
 from napari_tira.owned import owned_layers, placement, remove_layers
 from napari_tira.reader import METADATA_KEY, OpenSlide, slide_layer
 from napari_tira.regions import RegionLayers
-from napari_tira.scoring import Scorer
+from napari_tira.scoring import Features, Scorer
 from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
-from tira_engine.errors import CancelledError, ResolutionError, explain
+from tira_engine.encoders.statement import StatedRecipe
+from tira_engine.errors import CancelledError, ResolutionError, UnstatedRecipeError, explain
 from tira_engine.models.card import ModelCard, read_model_card
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.region import read_region
@@ -51,12 +52,13 @@ class Session(QObject):
         self.scorer = Scorer("", read_model_card(), self.worklist)
         self.opened: OpenSlide | None = None
         self.entry: Entry | None = None
+        self.features: Features | None = None
         self.result: Prediction | None = None
         # Cleared while the user waits for a prediction, so that the worklist stands back.
         self.idle = threading.Event()
         self.idle.set()
         self._layer: Any = None
-        self._predict_when_open = False
+        self._when_open: tuple[bool, Path | None] = (False, None)
         self._rescore = QTimer(self, singleShot=True, interval=50)
         self._rescore.timeout.connect(self.predict)
         self._settling = QTimer(self, singleShot=True, interval=0)
@@ -102,6 +104,8 @@ class Session(QObject):
     def report(self, error: Exception) -> None:
         if isinstance(error, ResolutionError):
             self.said.emit(f"{error.problem} Enter its microns per pixel.", True)
+        elif isinstance(error, UnstatedRecipeError):
+            self.said.emit(error.problem, False)
         else:
             self.said.emit(explain(error), not isinstance(error, CancelledError))
 
@@ -119,16 +123,24 @@ class Session(QObject):
     def _use_model(self, scorer: Scorer) -> None:
         if scorer != self.scorer:
             was_running, self.scorer = self.predicting.is_busy, scorer
+            # What the user confirmed was the last model's recipe.
+            self.features = self.features and Features(self.features.path)
             self._restore()
-            if was_running:
+            if was_running or self.features:
                 self.predict()
         self.attempt(lambda: self.worklist.use_model(scorer.folder))
         self.model_changed.emit()
 
-    def open(self, source: Path | Callable[[Link], Path], *, then_predict: bool = False) -> None:
+    def open(
+        self,
+        source: Path | Callable[[Link], Path],
+        *,
+        then_predict: bool = False,
+        features: Path | None = None,
+    ) -> None:
         """Open a slide, or the one that `source` makes or fetches."""
         self.said.emit("", False)
-        self._predict_when_open = then_predict
+        self._when_open = then_predict, features
         self.opening.start(
             lambda link: slide_layer(source(link) if callable(source) else source, link.checkpoint)
         )
@@ -136,7 +148,10 @@ class Session(QObject):
     def _add_slide(self, layer_data: tuple[Any, dict[str, Any], str]) -> None:
         self.attempt(lambda: self.viewer.add_image(layer_data[0], **layer_data[1]))
         self._settle()
-        if self._predict_when_open:
+        then_predict, features = self._when_open
+        if features:
+            self.use_features(features)
+        elif then_predict:
             self.predict()
 
     def _layers_changed(self, event: Any) -> None:
@@ -158,6 +173,7 @@ class Session(QObject):
 
     def _set_slide(self, opened: OpenSlide | None) -> None:
         self.regions.clear()
+        self.features = None
         if self.opened is not None:
             self.said.emit("", False)
         self.opened = opened
@@ -179,7 +195,7 @@ class Session(QObject):
         for layer in (self._layer, *self.regions.layers()):
             for attribute, value in placement(self.mpp).items():
                 setattr(layer, attribute, value)
-        if self.regions.region() is None:
+        if self.regions.region() is None and self.features is None:
             self._show(self.worklist.result(self.entry, self.card))
 
     def set_mpp(self, mpp: float | None) -> None:
@@ -193,6 +209,20 @@ class Session(QObject):
             self.viewer.reset_view()
             self.worklist_changed.emit()
 
+    def use_features(self, path: Path | None) -> None:
+        """Score this feature file of the open slide; None goes back to the slide's own pixels."""
+        self.features = Features(path) if path else None
+        self.said.emit("", False)
+        self._restore()
+        if path:
+            self.predict()
+
+    def confirm_recipe(self) -> None:
+        """Take the user's word that the feature file was made the way the model needs."""
+        if self.features is not None:
+            self.features = Features(self.features.path, StatedRecipe.of(self.card.recipe))
+            self.predict()
+
     def import_region(self, path: Path) -> None:
         if self.opened is not None:
             self.regions.add(
@@ -204,6 +234,8 @@ class Session(QObject):
         self.regions.clear()
         if had_region:
             self._restore()
+            if self.features:
+                self.predict()
 
     def _region_changed(self) -> None:
         if self.result is not None or self.predicting.is_busy:
@@ -218,7 +250,9 @@ class Session(QObject):
             self.said.emit("Open a slide first.", True)
             return
         self.said.emit("", False)
-        self.predicting.start(partial(self.scorer.score, self.entry, self.regions.region()))
+        self.predicting.start(
+            partial(self.scorer.score, self.entry, self.regions.region(), self.features)
+        )
 
     def _pointer_moved(self, _: object) -> None:
         if self.result is not None and len(position := self.viewer.cursor.position) >= 2:

@@ -1,19 +1,43 @@
-"""Many inputs, one after another. One that fails does so alone."""
+"""Many inputs, here or on a cluster. One that fails does so alone; one that is done is skipped."""
 
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
+from tira_engine import cache
 from tira_engine.bags.bag import Tiling
-from tira_engine.bags.inputs import Input
+from tira_engine.bags.container import stamp_of
+from tira_engine.bags.feature_file import read_bag, write_bag
+from tira_engine.bags.inputs import Input, embed_with
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.export.folder import write_slide_folder, write_summary
+from tira_engine.cluster import Cluster, run_each
+from tira_engine.encoders.registry import EncoderSpec
+from tira_engine.errors import DamagedFileError, TiraError
+from tira_engine.export.folder import finished_result, write_slide_folder, write_summary
+from tira_engine.files import safe_name
 from tira_engine.models.folder import Model
 from tira_engine.prediction.pipeline import Watch, predict
 from tira_engine.prediction.result import Prediction, TileMaps, failure
+from tira_engine.progress import OnProgress, quiet
+from tira_engine.slides.quality import Flaw
 
 _SUMMARY_EVERY_S = 10.0
+
+
+def _stamp(item: Input, options: EmbedOptions, *settings: object) -> str:
+    """Names all that an output depends on, so that a rerun can tell whether it still holds."""
+    digest = cache.content_digest(item.files(), remember=options.use_cache and item.kind != "tiles")
+    chosen = replace(options, use_cache=True, encoder_dir=None, region=None)
+    region = options.region and options.region.identity()
+    return cache.key_of(version("napari-tira"), item, digest, chosen, region, *settings)
+
+
+def _is_lasting(tiling: Tiling) -> bool:
+    """A failed read may be a passing fault of the disk or network, so it is tried again."""
+    return Flaw.DAMAGE not in tiling.flawed[:, 2]
 
 
 @dataclass(frozen=True)
@@ -28,7 +52,10 @@ class PredictJob:
 
     def run(self, item: Input, watch: Watch | None = None) -> Prediction:
         """Score one input and write its folder. Returns the result without its tiles."""
-        try:
+        card = self.model.card.model_dump_json()
+        stamp = _stamp(item, self.options, card, self.min_tumor_mm2, self.from_bounds_origin)
+        result = finished_result(self.out, item.name, stamp)
+        if result is None or not _is_lasting(result.tiling):
             result = predict(
                 item, self.model, self.options, min_tumor_mm2=self.min_tumor_mm2, watch=watch
             )
@@ -37,27 +64,68 @@ class PredictJob:
                 self.out,
                 from_bounds_origin=self.from_bounds_origin,
                 use_cache=self.options.use_cache,
+                stamp=stamp,
             )
-        except Exception as error:
-            return failure(item.name, item.path, self.model.card, error)
         tiling = Tiling(result.tiling.count, result.tiling.total, slide=result.tiling.slide)
         return replace(result, tiling=tiling, maps=TileMaps())
 
 
 def predict_all(
-    inputs: Sequence[Input], job: PredictJob, watch: Watch | None = None
+    inputs: Sequence[Input],
+    job: PredictJob,
+    watch: Watch | None = None,
+    cluster: Cluster | None = None,
 ) -> Iterator[Prediction]:
     """Yield each result as it is written. The two tables are kept up to date along the way."""
     job.out.mkdir(parents=True, exist_ok=True)
-    results: list[Prediction] = []
+    results: dict[Input, Prediction] = {}
     written_at = time.monotonic()
+
+    def summarize() -> None:
+        write_summary([results[item] for item in inputs if item in results], job.out)
+
+    work = partial(job.run, watch=None if cluster else watch)
     try:
-        for item in inputs:
-            results.append(job.run(item, watch))
+        for item, outcome in run_each(work, inputs, cluster):
+            if isinstance(outcome, TiraError):
+                outcome = failure(item.name, item.path, job.model.card, outcome)
+            results[item] = outcome
             if time.monotonic() - written_at > _SUMMARY_EVERY_S:
-                write_summary(results, job.out)
+                summarize()
                 written_at = time.monotonic()
-            yield results[-1]
+            yield outcome
     finally:
         if results:
-            write_summary(results, job.out)
+            summarize()
+
+
+@dataclass(frozen=True)
+class EmbedJob:
+    spec: EncoderSpec
+    out: Path
+    options: EmbedOptions = field(default_factory=EmbedOptions)
+
+    def run(self, item: Input, on_progress: OnProgress = quiet) -> str:
+        """Write one feature file, and say what became of it."""
+        path = self.out / f"{safe_name(item.name)}.h5"
+        stamp = _stamp(item, self.options, self.spec.recipe)
+        if path.exists() and (tiling := self._kept(path, stamp)):
+            return f"{tiling.count:,} tiles, embedded before"
+        bag = embed_with(self.spec, item, self.options, on_progress)
+        write_bag(bag, path, stamp)
+        return f"{bag.tiling.count:,} tiles"
+
+    def _kept(self, path: Path, stamp: str) -> Tiling | None:
+        """The tiles of a file that still holds. One that cannot be made again is never replaced."""
+        try:
+            bag = read_bag(path)
+        except DamagedFileError:
+            return None
+        except TiraError:
+            bag = None
+        if bag is None or bag.layout or self.spec.recipe.differences(bag.recipe):
+            raise TiraError(
+                f"{path} holds features that were made another way. Choose another --out, or "
+                "delete it."
+            )
+        return bag.tiling if stamp_of(path) == stamp and _is_lasting(bag.tiling) else None

@@ -23,6 +23,25 @@ class ResolutionError(SlideError):
         )
 
 
+class DamagedFileError(TiraError):
+    """One of our own files cannot be read whole."""
+
+
+class UnstatedRecipeError(TiraError):
+    """Another tool's feature file does not say how it was made, and nor has the user."""
+
+    def __init__(self, name: str, layout: str, missing: list[str]) -> None:
+        super().__init__(name, layout, missing)
+        self.problem = f"{name} ({layout}) does not record how its features were made."
+        self.options = " and ".join(f"--{part.replace('_', '-')}" for part in missing)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.problem} State it with {self.options}. For the UNI2-h release, that is "
+            "--encoder uni2 --tile-um 128 (256 px at 20x)."
+        )
+
+
 class NotAssessableError(TiraError):
     """The input is readable, but no honest score can be given for it."""
 

@@ -12,8 +12,8 @@ import torch
 from tira_engine import TiraError
 from tira_engine.encoders import runtime
 from tira_engine.encoders.augment import random_view, restain
+from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.network import load_network
-from tira_engine.encoders.registry import find_encoder
 from tira_engine.encoders.weights import locate_weights
 
 
@@ -139,10 +139,12 @@ def download(spec, hub, home):
     """In a process of its own, since the hub's client reads its address once, on import."""
     program = f"""
 from dataclasses import replace
-from tira_engine.encoders.registry import WeightFile, find_encoder
+from tira_engine.encoders.registry import ENCODERS, WeightFile
 from tira_engine.encoders.weights import locate_weights
-print(locate_weights(replace(find_encoder("dinov2-small"), weights={spec.weights!r})))"""
+print(locate_weights(replace(ENCODERS["dinov2-small"], weights={spec.weights!r})))"""
     variables = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(home)}
+    if hub.status is None:
+        variables["HF_HUB_OFFLINE"] = "1"
     environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")} | variables
     done = subprocess.run(
         [sys.executable, "-c", program], env=environment, capture_output=True, text=True
@@ -152,14 +154,22 @@ print(locate_weights(replace(find_encoder("dinov2-small"), weights={spec.weights
 
 def test_weights_are_downloaded_once_and_without_telemetry(stand_in_files, hub, tmp_path):
     spec = stand_in_files[1]
-    hub.status = 404
-    assert "could not be downloaded" in download(spec, hub, tmp_path)
-    hub.status = 200
     assert str(tmp_path) in download(spec, hub, tmp_path)
     assert not any("torch" in agent for agent in hub.agents)
     hub.agents.clear()
     assert str(tmp_path) in download(spec, hub, tmp_path)
     assert not hub.agents
+
+
+@pytest.mark.parametrize(
+    ("status", "said"),
+    [(401, "is gated"), (403, "is gated"), (404, "The hub has no"), (None, "cannot be reached")],
+)
+def test_a_gate_a_wrong_name_and_no_network_each_get_their_own_message(
+    stand_in_files, hub, tmp_path, status, said
+):
+    hub.status = status
+    assert said in download(stand_in_files[1], hub, tmp_path).splitlines()[-1]
 
 
 def test_features_of_another_recipe_are_refused_by_the_difference(encoder):

@@ -11,6 +11,7 @@ from tira_engine.cohorts.labels import Patient
 from tira_engine.models.baselines.clam import Clam
 from tira_engine.models.baselines.transmil import NystromLayer, pseudo_inverse
 from tira_engine.models.methods import build_network
+from tira_engine.training import stage2
 from tira_engine.training.reference import choose_reference
 from tira_engine.training.settings import ABLATIONS, METHODS
 
@@ -64,7 +65,7 @@ def test_clams_instance_loss_labels_the_most_and_least_attended_tiles():
 def test_nystrom_attention_is_full_attention_when_each_token_is_a_landmark():
     torch.manual_seed(0)
     matrix = (6 * torch.eye(16) + torch.randn(1, 2, 16, 16)).softmax(-1)
-    assert torch.allclose(pseudo_inverse(matrix), matrix.inverse(), atol=1e-3)
+    assert torch.allclose(pseudo_inverse(matrix, torch.ones(16)), matrix.inverse(), atol=1e-3)
     layer, tokens = NystromLayer().eval(), torch.randn(1, 256, 512)
     # Keys equal to queries make the attention matrix nearly diagonal, and so easy to invert.
     layer.qkv.weight[:512] *= 2
@@ -80,7 +81,49 @@ def test_nystrom_attention_is_full_attention_when_each_token_is_a_landmark():
     assert torch.allclose(paid, full[:, :, 0].mean(1), atol=1e-2)
 
 
-@pytest.mark.parametrize("method", ["abmil", "clam", "ilra", "cascade"])
+def padded_nystrom(layer, tokens):
+    """The layer as its authors give it, with all 256 landmarks."""
+    padding = -tokens.shape[1] % 256
+    padded = torch.cat([torch.zeros(1, padding, 512), layer.norm(tokens)], 1)
+    q, k, v = (part.view(1, -1, 8, 64).transpose(1, 2) for part in layer.qkv(padded).chunk(3, -1))
+    q_marks, k_marks = (part.reshape(1, 8, 256, -1, 64).mean(3) for part in (q / 8, k))
+    f, a, g = (s.softmax(-1) for s in (q / 8 @ k_marks.mT, q_marks @ k_marks.mT, q_marks @ k.mT))
+    z, eye = a.mT / (a.sum(-1).max() * a.sum(-2).max()), torch.eye(256)
+    for _ in range(6):
+        z = z @ (13 * eye - a @ z @ (15 * eye - a @ z @ (7 * eye - a @ z))) / 4
+    mixed = (f @ z @ (g @ v) + layer.smooth(v)).transpose(1, 2).flatten(2)
+    return tokens + layer.out(mixed)[:, padding:], (f @ z @ g)[:, :, padding, padding:].mean(1)
+
+
+@pytest.mark.parametrize("count", [2, 37, 255, 257, 301, 767])
+@torch.no_grad()
+def test_one_blank_landmark_stands_for_all_of_the_padding(count):
+    torch.manual_seed(0)
+    layer, tokens = NystromLayer().eval(), torch.randn(1, count, 512)
+    layer.qkv.weight *= 3
+    for got, expected in zip(layer(tokens), padded_nystrom(layer, tokens), strict=True):
+        assert torch.allclose(got, expected, atol=1e-3 * expected.abs().max())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_large_bag_in_bfloat16_gives_nearly_the_same_gradient(method, monkeypatch):
+    monkeypatch.setattr(stage2, "has_fast_bf16", lambda _: True)
+    torch.manual_seed(0)
+    network, tiles = build_network(method, 16, biology=False).eval(), torch.randn(1, 520, 16).half()
+    gradients = []
+    for precision, dtype in (("exact", torch.float32), ("auto", torch.bfloat16)):
+        network.zero_grad()
+        with stage2._on_device(tiles + 1, torch.device("cpu"), precision) as moved:
+            assert moved.dtype == dtype
+            loss = network.loss(moved, torch.tensor([[1.0, 0.0]]))
+        loss.backward()
+        gradients.append(
+            torch.cat([p.grad.ravel() for p in network.parameters() if p.grad is not None])
+        )
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.95
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
 def test_a_baseline_is_saved_and_predicts_on_unsuppressed_features(
     training_data, encoder, slide, tmp_path, method
 ):

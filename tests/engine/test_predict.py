@@ -17,13 +17,14 @@ from tira_engine import (
     Status,
     TiraError,
     Watch,
+    cache,
     embed,
     predict,
     read_result,
     score_bag,
     write_bag,
 )
-from tira_engine.bags import cache, from_slide
+from tira_engine.bags import from_slide
 from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
 from tira_engine.errors import CancelledError

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 import shapely
-from helpers import read_csv, tira, write_tiff
+from helpers import read_csv, tira, write_h5, write_tiff
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QScrollArea
 from shapely.geometry import mapping
@@ -69,6 +69,36 @@ def test_clicking_predict_gives_the_command_lines_numbers(
     assert len(np.unique(layers["tissue"].data)) > 3
     assert len(layers["interface"].data)
     assert window.viewer.canvas.overlays.scale_bar.visible
+
+
+def test_another_tools_features_are_scored_beside_their_slide(
+    window, slide, slide_bag, encoded, tmp_path, monkeypatch
+):
+    # As CLAM does, one part of the tissue has a lattice of its own.
+    xy_px = slide_bag.tiling.xy_px + np.outer(slide_bag.tiling.xy_px[:, 0] > 2000, [37, 11])
+    write_h5(tmp_path / "clam.h5", features=slide_bag.features, coords=xy_px)
+    window.open(slide)
+    pick(monkeypatch, tmp_path / "clam.h5")
+    chooser = window.panel.features
+    chooser.open_button.click()
+    window.settle()
+    assert window.session.result is None
+    assert "by stand-in with 112 um tiles?" in chooser.asked.text()
+    chooser.yes_button.click()
+    window.settle()
+    window.session.overlays.choose("tissue")
+    result, layer = window.session.result, window.session.overlays.layers["tissue"]
+    assert result.scores
+    assert not encoded
+    assert set(map(tuple, result.tiling.xy_px)) == set(map(tuple, xy_px))
+    for inset_px in (4, 219):
+        shown = [
+            layer.get_value((xy[::-1] + inset_px) * 0.5, world=True) for xy in result.tiling.xy_px
+        ]
+        assert shown == (result.maps.probabilities.argmax(axis=1) + 1).tolist()
+    assert not window.session.worklist.entries(window.session.card)
+    chooser.drop_button.click()
+    assert (window.session.result, chooser.isHidden()) == (None, True)
 
 
 @pytest.mark.parametrize("screen_px_a_slide_px", [4, 1 / 4.5])

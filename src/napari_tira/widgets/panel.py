@@ -9,6 +9,7 @@ from napari_tira.session import Session
 from napari_tira.widgets.choosers import ModelChooser, SlideChooser
 from napari_tira.widgets.details import DescriptorTable, RegionTools
 from napari_tira.widgets.exporting import ExportButtons
+from napari_tira.widgets.features import FeatureChooser
 from napari_tira.widgets.gallery import Gallery
 from napari_tira.widgets.maps import MapsView
 from napari_tira.widgets.parts import ERROR_STYLE, Folded, button, column, label, row, show_text
@@ -24,6 +25,7 @@ class TiraPanel(QWidget):
         super().__init__()
         self.session = session = Session(napari_viewer, self)
         self.slide, self.model = SlideChooser(session), ModelChooser(session)
+        self.features = FeatureChooser(session)
         self.predict_button = button("Predict", self._predict)
         self.predict_button.setStyleSheet("font-weight: bold;")
         self.stop_button = button("Cancel", self._stop)
@@ -63,9 +65,11 @@ class TiraPanel(QWidget):
         scroll.setWidgetResizable(True)
         scroll.setFrameShape(QFrame.Shape.NoFrame)
         scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        actions = row(self.predict_button, self.stop_button, stretch=0)
+        actions = row(self.predict_button, self.stop_button, self.features.open_button, stretch=0)
         pages = {
-            "Slide": column(self.slide, actions, self.progress, scroll, self.exports),
+            "Slide": column(
+                self.slide, self.features, actions, self.progress, scroll, self.exports
+            ),
             "Worklist": self.worklist,
         }
         for title, page in pages.items():

@@ -26,6 +26,7 @@ class Tiling:
 
     `xy_px` is (N, 2), top-left corners in level-0 pixels; it is None for a folder of tile images,
     which has `files` instead. `flawed` is (M, 3): x, y and the `Flaw` of each tile left out.
+    `xy_um` holds positions that a file gives in microns, until the slide's resolution is known.
     """
 
     count: int
@@ -36,15 +37,18 @@ class Tiling:
     files: tuple[str, ...] = ()
     flawed: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
     is_region: bool = False
+    xy_um: Floats | None = None
 
     @property
     def is_partial(self) -> bool:
         return self.count < self.total
 
     @property
-    def topology_xy_px(self) -> Ints | None:
+    def topology_xy(self) -> Floats | Ints | None:
         """Positions for spatial descriptors, which a sample of the tiles must not supply."""
-        return None if self.is_partial else self.xy_px
+        if self.is_partial:
+            return None
+        return self.xy_um if self.xy_px is None else self.xy_px
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,7 @@ class Bag:
     """`features` is (N, width). `views` is (V, N, width): augmented copies, for training.
 
     `refusal` says why the tiles must not be scored, where their pixels showed a reason.
+    `layout` names the other tool whose file they were read from.
     """
 
     name: str
@@ -61,3 +66,4 @@ class Bag:
     precision: str = "fp32"
     views: Floats | None = None
     refusal: str | None = None
+    layout: str = ""

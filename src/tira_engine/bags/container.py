@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from tira_engine.bags.bag import SlideSource, Tiling
-from tira_engine.errors import TiraError
+from tira_engine.errors import DamagedFileError, TiraError
 from tira_engine.files import writing
 
 HEADER = "tira"
@@ -34,7 +34,8 @@ def write_container(
     content = {"kind": kind, "format_version": FORMAT_VERSION, "tiling": tiles, **header}
     with writing(path) as draft, h5py.File(draft, "w") as file:
         file.attrs[HEADER] = json.dumps(content)
-        for key, array in {"coords": tiling.xy_px, "flawed": tiling.flawed, **arrays}.items():
+        places = {"coords": tiling.xy_px, "coords_um": tiling.xy_um, "flawed": tiling.flawed}
+        for key, array in {**places, **arrays}.items():
             if array is not None:
                 file.create_dataset(key, data=array, fletcher32=array.size > 0)
 
@@ -49,7 +50,9 @@ def opened(path: Path, kind: str) -> Iterator[h5py.File]:
             yield file
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
-        raise TiraError(f"{path.name} is damaged or is not a {kind} file ({cause}).") from error
+        raise DamagedFileError(
+            f"{path.name} is damaged or is not a {kind} file ({cause})."
+        ) from error
 
 
 def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
@@ -60,6 +63,16 @@ def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
     if header["format_version"] > FORMAT_VERSION:
         raise TiraError(f"{name} was written by a newer napari-tira. Upgrade to open it.")
     return header
+
+
+def stamp_of(path: Path) -> str | None:
+    """What a batch recorded of the work that made a file, if it is whole and has that."""
+    try:
+        with opened(path, "") as file:
+            stamp: str | None = json.loads(file.attrs[HEADER]).get("stamp")
+    except TiraError:
+        return None
+    return stamp
 
 
 def read_array(file: h5py.File, key: str) -> Any:
@@ -82,6 +95,7 @@ def read_tiling(file: h5py.File, header: Mapping[str, Any]) -> Tiling:
         files=tuple(tiles["files"]),
         flawed=read_array(file, "flawed").reshape(-1, 3),
         is_region=tiles["is_region"],
+        xy_um=read_array(file, "coords_um"),
     )
     if tiling.slide and (tiling.xy_px is None or tiling.xy_px.shape != (tiling.count, 2)):
         raise ValueError("its coordinates do not match its tiles")

@@ -1,51 +1,57 @@
-"""Our feature file: one bag, with the recipe that made it."""
+"""Our feature file, which is one bag with the recipe that made it; and the way in for others'."""
 
 from dataclasses import asdict
 from pathlib import Path
 
+import h5py
 import numpy as np
 from pydantic import TypeAdapter
 
-from tira_engine.bags import container
+from tira_engine.bags import container, foreign
 from tira_engine.bags.bag import Bag
 from tira_engine.encoders.recipe import Recipe
-from tira_engine.errors import TiraError
+from tira_engine.encoders.statement import StatedRecipe
 
-FEATURE_SUFFIXES = (".h5",)
+_TENSOR_SUFFIXES = (".pt", ".pth")
+FEATURE_SUFFIXES = (".h5", ".hdf5", *_TENSOR_SUFFIXES)
 _KIND = "feature"
 
 
-def write_bag(bag: Bag, path: Path | str) -> None:
+def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
     header = {"recipe": asdict(bag.recipe), "precision": bag.precision, "refusal": bag.refusal}
+    header["stamp"] = stamp
     arrays = {"features": bag.features, "views": bag.views}
     container.write_container(Path(path), _KIND, header, bag.tiling, arrays)
 
 
-def read_bag(path: Path | str) -> Bag:
-    path = Path(path)
+def read_bag(path: Path | str, stated: StatedRecipe | None = None) -> Bag:
+    """A feature file, ours or another tool's. `stated` gives what the latter does not record."""
+    path, stated = Path(path), stated or StatedRecipe()
+    if path.suffix.lower() in _TENSOR_SUFFIXES:
+        return foreign.foreign_bag(foreign.read_pt(path), path, stated)
     with container.opened(path, _KIND) as file:
         if container.HEADER not in file.attrs:
-            raise TiraError(
-                f"{path.name} does not record how its features were made. Write it with "
-                "`tira embed`."
-            )
-        header = container.read_header(file, _KIND)
-        bag = Bag(
-            name=path.stem,
-            features=container.read_array(file, "features").astype(np.float32, copy=False),
-            recipe=TypeAdapter(Recipe).validate_python(header["recipe"]),
-            tiling=container.read_tiling(file, header),
-            precision=header["precision"],
-            views=container.read_array(file, "views"),
-            refusal=header["refusal"],
-        )
-        _require_sound(bag)
+            return foreign.foreign_bag(foreign.read_hdf5(file), path, stated)
+        bag = _own_bag(file, path.stem)
+    if not stated.layouts:
+        stated.require_agreement(StatedRecipe.of(bag.recipe), path.name)
     return bag
 
 
-def _require_sound(bag: Bag) -> None:
+def _own_bag(file: h5py.File, name: str) -> Bag:
+    header = container.read_header(file, _KIND)
+    bag = Bag(
+        name=name,
+        features=container.read_array(file, "features").astype(np.float32, copy=False),
+        recipe=TypeAdapter(Recipe).validate_python(header["recipe"]),
+        tiling=container.read_tiling(file, header),
+        precision=header["precision"],
+        views=container.read_array(file, "views"),
+        refusal=header["refusal"],
+    )
     for array in (bag.features[None], bag.views):
         if array is not None and array.shape[1:] != (bag.tiling.count, bag.recipe.width):
             raise ValueError(f"its features have the shape {array.shape[1:]}")
         if array is not None and not np.isfinite(array).all():
             raise ValueError("some of its features are not finite")
+    return bag

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tira_engine import cache
 from tira_engine.arrays import Floats, Ints, Pixels
-from tira_engine.bags import cache
 from tira_engine.bags.bag import Bag, SlideSource, Tiling
 from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.views import embed_views
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.encoders.weights import locate_weights
 from tira_engine.errors import NotAssessableError, SlideError
 from tira_engine.progress import OnProgress, Progress, quiet
 from tira_engine.slides.grid import Grid, read_tile
@@ -69,7 +68,7 @@ class SlideEmbedding:
         cells: Ints | None = next((part["cells"] for part in entry.parts()), None)
         if cells is None:
             # Trouble with the weights should show before any slow work.
-            locate_weights(self._spec, self._options.encoder_dir, self._on_progress)
+            open_encoder(self._spec, self._options, self._on_progress)
             cells = find_tissue(self._slide, self._grid, self._on_progress)
             entry.add(cells=cells)
         if self._options.region is not None:
@@ -137,7 +136,9 @@ class SlideEmbedding:
         """The pixels of unflawed tiles, noting each one's row in `reading`."""
 
         def read(row: int) -> tuple[Pixels | None, Flaw]:
-            return judged_tile(self._slide, self._grid, self._cells[row], self._spec.input_px)
+            return judged_tile(
+                self._slide, self._grid, self._cells[row], self._spec.input_px, self._spec.resize
+            )
 
         for row, (rgb, flaw) in zip(rows.tolist(), map_ahead(read, rows.tolist()), strict=True):
             if rgb is not None and flaw == Flaw.NONE:
@@ -200,7 +201,9 @@ class SlideEmbedding:
         cells = self._grid.cells_at(bag.tiling.xy_px)
         return embed_views(
             open_encoder(self._spec, self._options, self._on_progress),
-            lambda row: read_tile(self._slide, self._grid, cells[row], self._spec.input_px),
+            lambda row: read_tile(
+                self._slide, self._grid, cells[row], self._spec.input_px, self._spec.resize
+            ),
             len(cells),
             bag.name,
             self._options.augmentation,

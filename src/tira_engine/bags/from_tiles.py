@@ -12,7 +12,7 @@ from tira_engine.arrays import Pixels
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.views import embed_all, embed_views
-from tira_engine.encoders.recipe import Recipe
+from tira_engine.encoders.recipe import USUAL_MPP
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import ResolutionError, TiraError
 from tira_engine.progress import OnProgress, quiet
@@ -23,6 +23,7 @@ from tira_engine.slides.survey import require_fine_enough
 
 AnyPath = Path | zipfile.Path
 _JUDGED_TILES = 32
+_USUAL_PX = 224
 
 
 def visible_in(folder: AnyPath) -> list[AnyPath]:
@@ -36,23 +37,20 @@ def tile_images(folder: AnyPath) -> list[AnyPath]:
     return [entry for entry in visible_in(folder) if entry.name.lower().endswith(suffixes)]
 
 
-def read_tile_image(file: AnyPath, recipe: Recipe, mpp: float | None) -> Pixels:
+def read_tile_image(file: AnyPath, spec: EncoderSpec, mpp: float | None) -> Pixels:
     """One tile from one image: its middle if it is larger, mirrored outward if it is smaller."""
     rgb = read_picture(BytesIO(file.read_bytes()), file.name)
-    side_px = recipe.input_px
-    if mpp is None:
-        if rgb.shape[:2] != (side_px, side_px):
-            raise ResolutionError(
-                f"{file.name} is {rgb.shape[1]} x {rgb.shape[0]} px, but tiles are {side_px} px at "
-                f"{recipe.mpp:g} um/px."
-            )
-        return rgb
-    field_px = round(recipe.tile_um / mpp)
+    if mpp is None and rgb.shape[:2] != (_USUAL_PX, _USUAL_PX):
+        raise ResolutionError(
+            f"{file.name} is {rgb.shape[1]} x {rgb.shape[0]} px, but tiles are {_USUAL_PX} px at "
+            f"{USUAL_MPP:g} um/px."
+        )
+    field_px = round(spec.tile_um / (mpp or USUAL_MPP))
     margins = [max(0, field_px - side + 1) // 2 for side in rgb.shape[:2]]
     rgb = np.pad(rgb, [(margins[0],) * 2, (margins[1],) * 2, (0, 0)], "reflect")
     top, left = ((side - field_px) // 2 for side in rgb.shape[:2])
     field = Image.fromarray(rgb[top : top + field_px, left : left + field_px])
-    return np.asarray(field.resize((side_px, side_px), Image.Resampling.BICUBIC))
+    return np.asarray(field.resize((spec.input_px,) * 2, Image.Resampling[spec.resize.upper()]))
 
 
 def embed_tile_images(
@@ -72,7 +70,7 @@ def embed_tile_images(
     chosen = [files[index] for index in np.sort(drawn)]
 
     def read(number: int) -> Pixels:
-        return read_tile_image(chosen[number], spec.recipe, options.mpp)
+        return read_tile_image(chosen[number], spec, options.mpp)
 
     encoder = open_encoder(spec, options, on_progress)
     features = embed_all(encoder, read, len(chosen), "Embedding tiles", on_progress)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tira_engine.encoders.augment import Augmentation
 from tira_engine.encoders.registry import EncoderSpec
+from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.encoders.weights import locate_weights
 from tira_engine.errors import TiraError
 from tira_engine.progress import OnProgress, Progress
@@ -17,7 +18,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EmbedOptions:
-    """`mpp` overrides the file's microns per pixel; `max_tiles` takes a seeded, even sample."""
+    """`mpp` overrides the file's microns per pixel; `max_tiles` takes a seeded, even sample.
+
+    `tile_um` is the side of a tile, where no model settles it. `stated` is the recipe of feature
+    files that do not record their own.
+    """
 
     mpp: float | None = None
     max_tiles: int | None = None
@@ -27,6 +32,8 @@ class EmbedOptions:
     encoder_dir: Path | None = None
     seed: int = 42
     augmentation: Augmentation = field(default_factory=Augmentation)
+    tile_um: float | None = None
+    stated: StatedRecipe | None = None
 
     def __post_init__(self) -> None:
         if self.max_tiles is not None and self.max_tiles < 1:

@@ -8,6 +8,7 @@ import numpy as np
 from tira_engine.arrays import Ints
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.encoders.recipe import UNKNOWN
 from tira_engine.errors import NotAssessableError, TiraError
 from tira_engine.slides.order import balanced_order
 from tira_engine.slides.region import Region
@@ -20,7 +21,7 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
             f"{bag.name} was embedded at {slide.grid.mpp:g} um/px, so --mpp {options.mpp:g} "
             "cannot apply. Embed the slide again."
         )
-    if options.precision == "exact" and bag.precision != "fp32":
+    if options.precision == "exact" and bag.precision not in ("fp32", UNKNOWN):
         raise TiraError(
             f"{bag.name} was embedded in {bag.precision}. Embed it again with --precision exact."
         )
@@ -57,6 +58,7 @@ def take(bag: Bag, rows: Ints, total: int) -> Bag:
         count=len(rows),
         total=total,
         xy_px=None if old.xy_px is None else old.xy_px[rows],
+        xy_um=None if old.xy_um is None else old.xy_um[rows],
         files=tuple(old.files[row] for row in rows) if old.files else (),
     )
     views = None if bag.views is None else bag.views[:, rows]

@@ -2,7 +2,7 @@
 
 import typer
 
-from tira_engine.cli import evaluating, predicting, training, upkeep
+from tira_engine.cli import evaluating, predicting, studying, training, upkeep
 
 app = typer.Typer(
     help="MSI and TMB from H&E whole-slide images. For research, not for diagnosis.",
@@ -19,6 +19,8 @@ for command in (
     evaluating.evaluate,
     evaluating.calibrate,
     evaluating.screen,
+    studying.study,
+    upkeep.encoders,
     upkeep.cache,
 ):
     app.command()(command)

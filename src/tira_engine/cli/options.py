@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +10,9 @@ from tira_engine.cli.console import say
 from tira_engine.encoders.registry import ENCODERS
 
 if TYPE_CHECKING:
+    from tira_engine.cluster import Cluster
     from tira_engine.cohorts.labels import Labels
+    from tira_engine.encoders.statement import StatedRecipe
 
 
 class Precision(StrEnum):
@@ -29,11 +31,11 @@ def _believable(mpp: float | None) -> float | None:
 
 
 def _known_encoder(name: str) -> str:
-    from tira_engine.encoders.registry import find_encoder
+    from tira_engine.encoders.lookup import canonical_name
     from tira_engine.errors import TiraError
 
     try:
-        return find_encoder(name).name
+        return canonical_name(name)
     except TiraError as error:
         raise typer.BadParameter(str(error)) from error
 
@@ -47,7 +49,10 @@ ModelFolder = Annotated[
     Path | None, typer.Option("--model", help="A model folder.", show_default="the starter model")
 ]
 EncoderName = Annotated[
-    str, typer.Option("--encoder", help=f"One of {', '.join(ENCODERS)}.", callback=_known_encoder)
+    str,
+    typer.Option(
+        "--encoder", help=f"{', '.join(ENCODERS)}, or a timm model.", callback=_known_encoder
+    ),
 ]
 EncoderDir = Annotated[
     Path | None, typer.Option(help="A folder with the encoder's weights, in place of the hub.")
@@ -70,6 +75,31 @@ Augment = Annotated[
     int, typer.Option(min=0, help="Also embed this many restained, flipped views of each tile.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
+
+TileUm = Annotated[
+    float | None,
+    typer.Option(min=16, max=4096, help="A tile's side in microns.", show_default="112"),
+]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Spread the work over local processes, one for each GPU.")
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Spread it over a Dask cluster: its address or .json file."
+    ),
+]
+
+
+def _stating(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Feature files that do not record their recipe")
+
+
+StatedEncoder = Annotated[str | None, _stating("The encoder that made them, by any name.")]
+StatedTileUm = Annotated[float | None, _stating("A tile's side in microns: 128 for 256 px at 20x.")]
+StatedInputPx = Annotated[int | None, _stating("The encoder's input size, if not its usual one.")]
+StatedPooling = Annotated[str | None, _stating("How tokens were pooled, if not as its makers do.")]
+StatedColor = Annotated[str | None, _stating("The stain normalization, if any, such as macenko.")]
 
 _LABELS = "Label table"
 LabelTable = Annotated[
@@ -99,3 +129,18 @@ def labels_from(context: typer.Context) -> "Labels":
     labels = read_labels(context.params["labels"], LabelOptions(**given))
     say(labels.origin)
     return labels
+
+
+def stated_from(context: typer.Context) -> "StatedRecipe | None":
+    from tira_engine.encoders.statement import PARTS, StatedRecipe
+
+    stated = StatedRecipe(**{part: context.params[part] for part in PARTS})
+    return stated if stated.parts() else None
+
+
+def cluster_from(workers: int | None, scheduler: str | None) -> "Cluster | None":
+    from tira_engine.cluster import Cluster
+
+    if workers and scheduler:
+        raise typer.BadParameter("Give either --workers or --scheduler.")
+    return Cluster(workers, scheduler) if workers or scheduler else None

@@ -1,5 +1,6 @@
 """`tira predict`, `tira embed` and `tira describe`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,11 +12,15 @@ from tira_engine.encoders.registry import DEFAULT_ENCODER
 from tira_engine.errors import TiraError, explain
 
 if TYPE_CHECKING:
+    from tira_engine.bags.inputs import Input
+    from tira_engine.batch import PredictJob
+    from tira_engine.cluster import Cluster
     from tira_engine.prediction.result import Prediction
 
 
 @plain_errors()
 def predict(
+    context: typer.Context,
     inputs: o.Inputs,
     out: o.OutFolder,
     model: o.ModelFolder = None,
@@ -42,31 +47,54 @@ def predict(
         tuple[int, int] | None,
         typer.Option(help="The width and height that QuPath shows, which settle --qupath-crop."),
     ] = None,
+    slides: Annotated[
+        list[Path] | None,
+        typer.Option(help="The slides of the feature files, to check and draw the maps on."),
+    ] = None,
     seed: o.Seed = 42,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    encoder: o.StatedEncoder = None,
+    tile_um: o.StatedTileUm = None,
+    input_px: o.StatedInputPx = None,
+    pooling: o.StatedPooling = None,
+    color: o.StatedColor = None,
 ) -> None:
     """Score slides or feature files for MSI and TMB."""
-    from tira_engine.bags.inputs import find_inputs
+    from tira_engine.bags.inputs import beside_slides, find_inputs
     from tira_engine.bags.options import EmbedOptions
-    from tira_engine.batch import PredictJob, predict_all
+    from tira_engine.batch import PredictJob
     from tira_engine.export.qupath import is_cropped_view
     from tira_engine.models.folder import load_model
-    from tira_engine.prediction.pipeline import Watch
-    from tira_engine.prediction.result import Status
     from tira_engine.slides.region import read_region
 
+    cluster = o.cluster_from(workers, scheduler)
     items = find_inputs(inputs, tile_folders=tile_folders)
+    if slides:
+        items = beside_slides(items, slides)
     if qupath_size is not None:
-        qupath_crop = is_cropped_view(items[0].path, *qupath_size)
+        qupath_crop = is_cropped_view(items[0].slide or items[0].path, *qupath_size)
     options = EmbedOptions(
         mpp=mpp,
         max_tiles=max_tiles,
         region=read_region(region, from_bounds_origin=qupath_crop) if region else None,
         precision=precision.value,
         use_cache=not no_cache,
-        encoder_dir=encoder_dir,
+        encoder_dir=encoder_dir and encoder_dir.absolute(),
         seed=seed,
+        stated=o.stated_from(context),
     )
-    job = PredictJob(load_model(model), out, options, min_tumor_mm2, qupath_crop)
+    job = PredictJob(load_model(model), out.absolute(), options, min_tumor_mm2, qupath_crop)
+    if score_all(items, job, cluster):
+        raise typer.Exit(1)
+
+
+def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None" = None) -> int:
+    """Score the inputs with a line for each, and return how many failed."""
+    from tira_engine.batch import predict_all
+    from tira_engine.prediction.pipeline import Watch
+    from tira_engine.prediction.result import Status
+
     say(f"Model: {job.model.card.name}. {' '.join(job.model.card.summary())}")
     failures = 0
     with progress_bars() as bars:
@@ -74,14 +102,13 @@ def predict(
         def show(early: "Prediction") -> None:
             bars.remark = f"[{headline(early)}]" if early.scores else ""
 
-        for result in predict_all(items, job, Watch(bars, show)):
+        for result in predict_all(items, job, Watch(bars, show), cluster):
             bars.remark = ""
             failures += result.status == Status.FAILED
             report = complain if result.status == Status.FAILED else say
             report(" ".join([f"{result.name}: {headline(result)}.", *result.notes]))
-    say(f"Results are in {out}")
-    if failures:
-        raise typer.Exit(1)
+    say(f"Results are in {job.out}")
+    return failures
 
 
 def headline(result: "Prediction") -> str:
@@ -112,15 +139,20 @@ def embed(
     zoom: Annotated[
         float, typer.Option(min=1, max=8, help="Magnify every other augmented view this much.")
     ] = 1.0,
+    tile_um: o.TileUm = None,
     seed: o.Seed = 42,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
 ) -> None:
-    """Write one feature file a slide."""
+    """Write one feature file a slide. Those that are there already are not made again."""
     from tira_engine.bags import inputs as sources
-    from tira_engine.bags.feature_file import write_bag
     from tira_engine.bags.options import EmbedOptions
+    from tira_engine.batch import EmbedJob
+    from tira_engine.cluster import run_each
     from tira_engine.encoders.augment import Augmentation
-    from tira_engine.files import safe_name
+    from tira_engine.encoders.lookup import find_encoder
 
+    cluster = o.cluster_from(workers, scheduler)
     found = sources.find_inputs(inputs, tile_folders=tile_folders)
     items = [item for item in found if item.kind != "features"]
     if not items:
@@ -130,21 +162,23 @@ def embed(
         max_tiles=max_tiles,
         precision=precision.value,
         use_cache=not no_cache,
-        encoder_dir=encoder_dir,
+        encoder_dir=encoder_dir and encoder_dir.absolute(),
         seed=seed,
         augmentation=Augmentation(augment, zoom, seed),
     )
     out.mkdir(parents=True, exist_ok=True)
     failures = 0
     with progress_bars() as bars:
-        for item in items:
-            try:
-                bag = sources.embed(item, encoder, options, bars)
-                write_bag(bag, out / f"{safe_name(item.name)}.h5")
-                say(f"{item.name}: {bag.tiling.count:,} tiles")
-            except Exception as error:
+        spec = find_encoder(encoder, tile_um, encoder_dir, bars)
+        say(f"Encoder: {spec.recipe}. Licence: {spec.licence}.")
+        job = EmbedJob(spec, out.absolute(), options)
+        work = job.run if cluster else partial(job.run, on_progress=bars)
+        for item, outcome in run_each(work, items, cluster):
+            if isinstance(outcome, TiraError):
                 failures += 1
-                complain(f"{item.name}: failed. {explain(error)}")
+                complain(f"{item.name}: failed. {outcome}")
+            else:
+                say(f"{item.name}: {outcome}")
     raise typer.Exit(1 if failures else 0)
 
 

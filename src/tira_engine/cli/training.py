@@ -39,6 +39,7 @@ def train_tissue(
     augment: o.Augment = 1,
     precision: o.PrecisionChoice = o.Precision.auto,
     encoder_dir: o.EncoderDir = None,
+    tile_um: o.TileUm = None,
     seed: o.Seed = 42,
 ) -> None:
     """Train the tissue classifier from class folders, named as in NCT-CRC-HE-100K."""
@@ -55,6 +56,7 @@ def train_tissue(
         precision=precision.value,
         encoder_dir=encoder_dir,
         seed=seed,
+        tile_um=tile_um,
         augmentation=Augmentation(augment, seed=seed),
     )
     with progress_bars() as bars:
@@ -81,9 +83,14 @@ def train(
         Path | None,
         typer.Option(help="Stage 1 targets, from `tira screen`.", show_default="d1-d12"),
     ] = None,
+    descriptors: Annotated[
+        Path | None, typer.Option(help="A table of any measurements of the patients, as targets.")
+    ] = None,
     tissue: Annotated[
         Path | None,
-        typer.Option(help="A tissue classifier or model folder.", show_default="the starter's"),
+        typer.Option(
+            help="A tissue classifier or model folder.", show_default="the starter's, if it fits"
+        ),
     ] = None,
     reference: Annotated[
         str, typer.Option(help="A cohort; 'random'; 'none'; or 'auto' for READ if there is one.")
@@ -123,30 +130,42 @@ def train(
     bags_per_step: Annotated[int, _tuning("Of stage 2.", 1)] = _PAPER.bags_per_step,
     max_tiles: Annotated[int, _tuning("The cap on a bag.", 1)] = _PAPER.max_tiles,
     standardize: Annotated[bool, _tuning("Give every feature unit variance.")] = False,
+    precision: Annotated[
+        o.Precision, _tuning("auto multiplies large bags in bfloat16.")
+    ] = o.Precision.auto,
+    encoder: o.StatedEncoder = None,
+    tile_um: o.StatedTileUm = None,
+    input_px: o.StatedInputPx = None,
+    pooling: o.StatedPooling = None,
+    color: o.StatedColor = None,
 ) -> None:
     """Train a fold ensemble. The defaults are the paper's."""
     from tira_engine.cohorts.cases import feature_files, gather_cohort
+    from tira_engine.cohorts.measurements import read_descriptors
     from tira_engine.evaluation.screening import read_selection
-    from tira_engine.models.card import STARTER_DIR
     from tira_engine.models.folder import load_tissue_model
     from tira_engine.training import ensemble
+    from tira_engine.training.data import TrainingData
 
     named = {field.name for field in fields(TrainSettings)}
     chosen = {name: value for name, value in context.params.items() if name in named}
     chosen |= {"split_by": split_by.value, "pooled_tissue": tuple(map(str.upper, pool or ()))}
-    chosen["targets"] = read_selection(select) if select else _PAPER.targets
+    selected = read_selection(select) if select else ()
+    chosen |= {"targets": selected or _PAPER.targets, "precision": precision.value}
     chosen["without"] = tuple(without or ())
     try:
         settings = TrainSettings(**chosen)
     except TiraError as error:
         raise typer.BadParameter(str(error)) from error
-    cohort = gather_cohort(features, o.labels_from(context))
+    cohort = gather_cohort(features, known := o.labels_from(context))
     say("\n".join(cohort.account()))
-    data = ensemble.TrainingData(
+    data = TrainingData(
         cohort,
-        load_tissue_model(tissue or STARTER_DIR),
+        load_tissue_model(tissue) if tissue else None,
         tuple(feature_files(unlabelled)) if unlabelled else (),
-    )
+        read_descriptors(descriptors, known, selected) if descriptors else None,
+        o.stated_from(context),
+    ).or_starter_tissue()
     with progress_bars() as bars:
         model = ensemble.train(
             data, out, settings, description=description, on_progress=bars, on_note=say

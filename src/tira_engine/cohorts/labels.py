@@ -25,6 +25,7 @@ _TMB_COLUMNS = (
     *("tmb", "tmb (nonsynonymous)", "tmb status", "tmb class", "tmb-h", "tmb (mut/mb)"),
     "tumor mutational burden",
 )
+LABEL_COLUMNS = ("label", *_MSI_COLUMNS, *_TMB_COLUMNS)
 _COHORT_COLUMNS = ("cohort", "tcga pancanatlas cancer type acronym", "cancer type acronym")
 _HOSPITAL_COLUMNS = ("hospital", "center", "centre", "tissue source site code")
 
@@ -108,16 +109,9 @@ def class_counts(patients: Iterable[Patient], task: str) -> str:
 def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels:
     options = options or LabelOptions()
     named = [options.patient_column, options.msi_column, options.tmb_column]
-    known = (
-        "label",
-        *PATIENT_COLUMNS,
-        *SLIDE_COLUMNS,
-        *_MSI_COLUMNS,
-        *_TMB_COLUMNS,
-        *filter(None, named),
-    )
+    known = (*PATIENT_COLUMNS, *SLIDE_COLUMNS, *LABEL_COLUMNS, *filter(None, named))
     table = read_table(path, known)
-    ids = patient_ids(table, options.patient_column)
+    ids = patient_ids(table, options.patient_column, "--patient-column")
     msi = _column(table, options.msi_column, _MSI_COLUMNS, "--msi-column")
     msi = msi or table.require("msi", "label", option="--msi-column")
     tmb = _column(table, options.tmb_column, _TMB_COLUMNS, "--tmb-column")
@@ -143,18 +137,20 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
     return Labels(patients, _slides(table, ids), origin)
 
 
-def patient_ids(table: Table, chosen: str | None = None) -> list[str]:
+def patient_ids(table: Table, chosen: str | None = None, option: str | None = None) -> list[str]:
     """Each row's patient. A table of slides alone has one patient a slide."""
-    column = _column(table, chosen, PATIENT_COLUMNS, "--patient-column")
+    column = _column(table, chosen, PATIENT_COLUMNS, option)
     column = column or table.find(*SLIDE_COLUMNS)
-    column = column or table.require("patient", option="--patient-column")
+    column = column or table.require("patient", option=option)
     cells = table.cells[column]
     for line in cells.index[cells == ""]:
         raise TiraError(f"{table.name}, line {line} names no patient in column {column}.")
     return [patient_id(cell) for cell in cells]
 
 
-def _column(table: Table, chosen: str | None, aliases: tuple[str, ...], option: str) -> str | None:
+def _column(
+    table: Table, chosen: str | None, aliases: tuple[str, ...], option: str | None
+) -> str | None:
     """The column chosen; else the one with our own name for it; else the one recognized."""
     if chosen is not None:
         return chosen if chosen in table.cells else table.require(chosen)

@@ -93,7 +93,7 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     pairs = zip(owners, names, strict=True)
     patients = [labels.patient_of(owner) or labels.patient_of(name) for owner, name in pairs]
     frame = _values(table).assign(patient=[patient.id if patient else "" for patient in patients])
-    frame[ENRICHMENT] = _enrichment(path, names)
+    frame[ENRICHMENT] = _enrichment(path, table, names)
     scored, matched = frame[list(TASKS)].notna().any(axis=1), frame["patient"] != ""
     if status := table.find("status"):
         scored &= table.cells[status].map(key_of) == "ok"
@@ -140,11 +140,11 @@ def _thresholds(path: Path, table: Table) -> dict[str, float]:
     return {task: float(values[0]) for task, values in distinct.items() if len(values) == 1}
 
 
-def _enrichment(path: Path, names: "pd.Series[str]") -> Floats:
-    """From the descriptors that `tira predict` wrote beside its scores, if they are there."""
+def _enrichment(path: Path, scores: Table, names: "pd.Series[str]") -> Floats:
+    """From the descriptors that `tira predict` wrote beside its scores, or from their table."""
     beside = path.with_name("descriptors.csv")
     if path.name != "scores.csv" or not beside.is_file():
-        return np.full(len(names), np.nan)
+        return scores.optional_numbers(ENRICHMENT)
     table = read_table(beside, ("slide", ENRICHMENT))
     slides = table.cells[table.require("slide")]
     values = dict(zip(slides, table.optional_numbers(ENRICHMENT), strict=True))

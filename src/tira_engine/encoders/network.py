@@ -1,84 +1,87 @@
 """An encoder as one torch module, from 8-bit tiles to pooled features."""
 
-import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
-from safetensors.torch import load_file
+from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
-from tira_engine.encoders.registry import EncoderSpec, Pooling
-
-_TIMM_NAMES = {
-    "embeddings.cls_token": "cls_token",
-    "embeddings.position_embeddings": "pos_embed",
-    "embeddings.patch_embeddings.projection": "patch_embed.proj",
-    "encoder.layer": "blocks",
-    "attention.output.dense": "attn.proj",
-    "layer_scale1.lambda1": "ls1.gamma",
-    "layer_scale2.lambda1": "ls2.gamma",
-    "layernorm": "norm",
-}
-# Each takes the class token (B, D) and the patch tokens (B, T, D).
-_POOLINGS: dict[Pooling, Callable[[Tensor, Tensor], Tensor]] = {
-    "class": lambda token, _: token,
-    "patch mean and sd": lambda _, patches: _mean_and_sd(patches),
-}
+from tira_engine.encoders.checkpoint import read_checkpoint
+from tira_engine.encoders.registry import EncoderSpec
 
 
-def _mean_and_sd(patches: Tensor) -> Tensor:
-    mean = patches.mean(1, keepdim=True)
-    return torch.cat([mean[:, 0], (patches - mean).square().mean(1).sqrt()], 1)
+class AttentionPooler(nn.Module):
+    """CONCH's one learned query over all tokens, before its projection and its scaling to length 1.
+
+    These norms have torch's epsilon, 1e-5, and not the trunk's.
+    """
+
+    def __init__(self, token_width: int, width: int) -> None:
+        super().__init__()
+        self.query = nn.Parameter(torch.zeros(1, width))
+        self.ln_q, self.ln_k = nn.LayerNorm(width), nn.LayerNorm(token_width)
+        self.attn = nn.MultiheadAttention(
+            width, 8, kdim=token_width, vdim=token_width, batch_first=True
+        )
+        self.ln_out = nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        query, keys = self.ln_q(self.query).expand(len(tokens), 1, -1), self.ln_k(tokens)
+        pooled: Tensor = self.ln_out(self.attn(query, keys, keys, need_weights=False)[0])
+        return pooled[:, 0]
 
 
 class TileNetwork(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, spec: EncoderSpec, trunk: Any) -> None:
+    def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self.trunk = trunk
-        self.pool = _POOLINGS[spec.pooling]
-        self.register_buffer("mean", 255 * torch.tensor(spec.mean)[:, None, None])
-        self.register_buffer("std", 255 * torch.tensor(spec.std)[:, None, None])
+        self.pooling = spec.pooling
+        self.trunk = _trunk(spec)
+        if spec.pooling == "attention pooler":
+            self.pool = AttentionPooler(self.trunk.embed_dim, spec.width)
+        for name, values in (("mean", spec.mean), ("std", spec.std)):
+            scaled = 255 * torch.tensor(values, device="cpu")[:, None, None]
+            self.register_buffer(name, scaled, persistent=False)
 
     def forward(self, tiles: Tensor) -> Tensor:
         """(B, H, W, 3) uint8 to (B, width) float32, whatever the precision of the trunk."""
         pixels = (tiles.permute(0, 3, 1, 2) - self.mean) / self.std
-        tokens = self.trunk.forward_features(pixels.to(self.trunk.pos_embed.dtype)).float()
-        return self.pool(tokens[:, 0], tokens[:, self.trunk.num_prefix_tokens :])
+        pixels = pixels.to(next(self.trunk.parameters()).dtype)
+        if self.pooling == "model output":
+            output: Tensor = self.trunk(pixels)
+            return output.float()
+        return self._pooled(self.trunk.forward_features(pixels).float())
+
+    def _pooled(self, tokens: Tensor) -> Tensor:
+        if self.pooling == "class":
+            return tokens[:, 0]
+        if self.pooling == "attention pooler":
+            return self.pool.forward(tokens)
+        # Register tokens lie between the class token and the patches, and describe no place.
+        patches = tokens[:, self.trunk.num_prefix_tokens :]
+        mean = patches.mean(1)
+        if self.pooling == "class and patch mean":
+            return torch.cat([tokens[:, 0], mean], 1)
+        return torch.cat([mean, (patches - mean[:, None]).square().mean(1).sqrt()], 1)
+
+
+def _trunk(spec: EncoderSpec) -> Any:
+    arguments = dict(spec.arguments)
+    if spec.pooling != "model output":
+        arguments["img_size"] = spec.input_px
+    if spec.has_swiglu:
+        # Without the second, the gate would be a GELU, and the weights would load all the same.
+        arguments |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
+    return timm.models.model_entrypoint(spec.architecture)(num_classes=0, **arguments)
 
 
 def load_network(spec: EncoderSpec, weight_file: Path) -> TileNetwork:
-    with torch.device("meta"):
-        trunk: Any = timm.create_model(
-            spec.architecture, img_size=spec.input_px, num_classes=0, **spec.arguments
-        )
-    weights = _from_transformers(load_file(weight_file))
-    weights["pos_embed"] = _resampled(weights["pos_embed"], trunk.patch_embed.grid_size)
-    # A truncated encoder leaves the later blocks of the file unused.
-    trunk.load_state_dict({key: weights[key] for key in trunk.state_dict()}, assign=True)
-    return TileNetwork(spec, trunk).eval()
-
-
-def _from_transformers(saved: dict[str, Tensor]) -> dict[str, Tensor]:
-    weights = {}
-    for key, tensor in saved.items():
-        for theirs, ours in _TIMM_NAMES.items():
-            key = key.replace(theirs, ours)
-        weights[key] = tensor
-    for key in [key for key in weights if ".query." in key]:
-        parts = [weights.pop(key.replace("query", part)) for part in ("query", "key", "value")]
-        weights[key.replace("attention.attention.query", "attn.qkv")] = torch.cat(parts)
-    return weights
-
-
-def _resampled(positions: Tensor, grid_size: tuple[int, int]) -> Tensor:
-    """The position table at our input size. Unlike timm, the makers do not antialias."""
-    side = math.isqrt(positions.shape[1] - 1)
-    table = positions[:, 1:].reshape(1, side, side, -1).permute(0, 3, 1, 2)
-    table = nn.functional.interpolate(table, grid_size, mode="bicubic")
-    return torch.cat([positions[:, :1], table.flatten(2).transpose(1, 2)], dim=1)
+    # Filling a billion weights at random is slow, but other timm models compute buffers as built.
+    with torch.device("cpu" if spec.pooling == "model output" else "meta"):
+        network = TileNetwork(spec)
+    network.load_state_dict(read_checkpoint(spec, weight_file, network.state_dict()), assign=True)
+    return network.eval().requires_grad_(False)

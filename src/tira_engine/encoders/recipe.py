@@ -4,36 +4,48 @@ from dataclasses import asdict, dataclass
 
 from tira_engine.errors import TiraError
 
+UNKNOWN = "unknown"
+DEFAULT_TILE_UM = 112.0
+# A 20x scan. An encoder that takes more pixels than this gives is fed enlarged tiles.
+USUAL_MPP = 0.5
+
 
 @dataclass(frozen=True)
 class Recipe:
+    """Other tools' features may have an unknown `revision` or `pooling`, and an `input_px` of 0."""
+
     encoder: str
     revision: str
     pooling: str
     width: int
-    tile_um: float = 112.0
+    tile_um: float = DEFAULT_TILE_UM
     input_px: int = 224
     color: str = "as scanned"
 
     @property
     def mpp(self) -> float:
-        """Microns per pixel of what the encoder sees."""
-        return self.tile_um / self.input_px
+        """Microns per pixel of the scans that the encoder is meant for."""
+        return max(USUAL_MPP, self.tile_um / max(1, self.input_px))
 
     @property
     def tile_mm2(self) -> float:
         return (self.tile_um / 1000) ** 2
 
+    def __str__(self) -> str:
+        return f"{self.encoder} with {self.tile_um:g} um tiles"
+
+    def differences(self, other: "Recipe") -> list[str]:
+        ours, theirs = asdict(self), asdict(other)
+        # No other tool records which copy of the weights it ran.
+        if UNKNOWN in (self.revision, other.revision):
+            del ours["revision"]
+        return [f"{k} is {theirs[k]!r}, not {ours[k]!r}" for k in ours if ours[k] != theirs[k]]
+
     def require_same(self, other: "Recipe", *, of: str, needed_by: str) -> None:
         """Refuse features made another way, naming each difference."""
-        ours, theirs = asdict(self), asdict(other)
-        differences = [
-            f"{key} is {theirs[key]!r}, not {ours[key]!r}"
-            for key in ours
-            if ours[key] != theirs[key]
-        ]
-        if differences:
+        if differences := self.differences(other):
             raise TiraError(
                 f"The features of {of} were not made the way {needed_by} needs: "
-                f"{'; '.join(differences)}. Embed again with --encoder {self.encoder}."
+                f"{'; '.join(differences)}. Embed again with --encoder {self.encoder} "
+                f"--tile-um {self.tile_um:g}."
             )

@@ -1,42 +1,58 @@
 """The encoders that can be asked for by name. One frozen record each; nothing here loads torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tira_engine.encoders.recipe import Recipe
-from tira_engine.errors import TiraError
+from tira_engine.encoders.recipe import DEFAULT_TILE_UM, Recipe
 
-Pooling = Literal["class", "patch mean and sd"]
+Pooling = Literal[
+    "class", "class and patch mean", "patch mean and sd", "attention pooler", "model output"
+]
 Rgb = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class WeightFile:
+    """`sha256` is None for a file that we could not get, which is then checked by its shapes."""
+
     repo: str
     revision: str
     filename: str
-    sha256: str
+    sha256: str | None = None
+    other_names: tuple[str, ...] = ()
+
+    @property
+    def page(self) -> str:
+        return f"https://huggingface.co/{self.repo}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class EncoderSpec:
+    """`arguments` go to timm. The preprocessing is ours to state: timm's own tables are wrong
+    for a model that is built by its architecture's name."""
+
     name: str
     licence: str
     weights: WeightFile
     architecture: str
-    arguments: Mapping[str, Any]
+    arguments: Mapping[str, Any] = field(hash=False)
     pooling: Pooling
     width: int
     input_px: int = 224
     mean: Rgb = (0.485, 0.456, 0.406)
     std: Rgb = (0.229, 0.224, 0.225)
+    resize: str = "bicubic"
+    has_swiglu: bool = False
+    is_gated: bool = False
+    tile_um: float = DEFAULT_TILE_UM
+    # The hash of the user's own file, once it has been found, where `weights` has none.
+    found_sha256: str = ""
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(
-            self.name, self.weights.revision, self.pooling, self.width, input_px=self.input_px
-        )
+        revision = f"sha256:{self.found_sha256}" if self.found_sha256 else self.weights.revision
+        return Recipe(self.name, revision, self.pooling, self.width, self.tile_um, self.input_px)
 
 
 _DINOV2_SMALL = EncoderSpec(
@@ -63,11 +79,126 @@ _DINOV2_SMALL_B8 = replace(
     width=768,
 )
 
-ENCODERS = {spec.name: spec for spec in (_DINOV2_SMALL, _DINOV2_SMALL_B8)}
+_PICKLED, _SAFETENSORS = "pytorch_model.bin", "model.safetensors"
+_NO_DERIVATIVES = "CC BY-NC-ND 4.0, which also covers its features and models trained on them"
+_HALF: Rgb = (0.5, 0.5, 0.5)
+
+_UNI2 = EncoderSpec(
+    name="uni2",
+    licence=_NO_DERIVATIVES,
+    weights=WeightFile("MahmoodLab/UNI2-h", "d517a8dd47902dd7c308b3c36f63bce47e7b9a43", _PICKLED),
+    architecture="vit_giant_patch14_224",
+    arguments={
+        "embed_dim": 1536,
+        "depth": 24,
+        "num_heads": 24,
+        "mlp_ratio": 2.66667 * 2,
+        "init_values": 1e-5,
+        "reg_tokens": 8,
+        "no_embed_class": True,
+    },
+    pooling="class",
+    width=1536,
+    resize="bilinear",
+    has_swiglu=True,
+    is_gated=True,
+)
+
+_CONCH = EncoderSpec(
+    name="conch",
+    licence=_NO_DERIVATIVES,
+    weights=WeightFile("MahmoodLab/CONCH", "main", _PICKLED),
+    architecture="vit_base_patch16_224",
+    arguments={},
+    pooling="attention pooler",
+    width=512,
+    input_px=448,
+    mean=(0.48145466, 0.4578275, 0.40821073),
+    std=(0.26862954, 0.26130258, 0.27577711),
+    is_gated=True,
+)
+
+_VIRCHOW2 = EncoderSpec(
+    name="virchow2",
+    licence=f"{_NO_DERIVATIVES}; no diagnostic use of any kind",
+    weights=WeightFile(
+        "paige-ai/Virchow2",
+        "3158645804b69e3f3bc4439d4116edddf0840a72",
+        _PICKLED,
+        other_names=(_SAFETENSORS,),
+    ),
+    architecture="vit_huge_patch14_224",
+    arguments={"mlp_ratio": 5.3375, "init_values": 1e-5, "reg_tokens": 4, "global_pool": ""},
+    pooling="class and patch mean",
+    width=2560,
+    has_swiglu=True,
+    is_gated=True,
+)
+
+_MIDNIGHT = EncoderSpec(
+    name="midnight",
+    licence="MIT",
+    weights=WeightFile("kaiko-ai/midnight", "main", _SAFETENSORS),
+    architecture="vit_giant_patch14_dinov2",
+    arguments={},
+    pooling="class and patch mean",
+    width=3072,
+    mean=_HALF,
+    std=_HALF,
+    resize="bilinear",
+    has_swiglu=True,
+)
+
+_KAIKO = EncoderSpec(
+    name="kaiko-vits16",
+    licence="Kaiko's non-commercial, share-alike licence",
+    weights=WeightFile(
+        "1aurent/vit_small_patch16_224.kaiko_ai_towards_large_pathology_fms",
+        "main",
+        _SAFETENSORS,
+        other_names=(_PICKLED, "vits16.pth"),
+    ),
+    architecture="vit_small_patch16_224",
+    arguments={},
+    pooling="class",
+    width=384,
+    mean=_HALF,
+    std=_HALF,
+    resize="bilinear",
+)
+
+_PHIKON = EncoderSpec(
+    name="phikon",
+    licence="Owkin's non-commercial licence",
+    weights=WeightFile("owkin/phikon", "main", _SAFETENSORS),
+    architecture="vit_base_patch16_224",
+    arguments={},
+    pooling="class",
+    width=768,
+    resize="bilinear",
+)
+
+_H_OPTIMUS_0 = EncoderSpec(
+    name="h-optimus-0",
+    licence="Apache-2.0",
+    weights=WeightFile("bioptimus/H-optimus-0", "main", _PICKLED),
+    architecture="vit_giant_patch14_reg4_dinov2",
+    arguments={"init_values": 1e-5},
+    pooling="class",
+    width=1536,
+    mean=(0.707223, 0.578729, 0.703617),
+    std=(0.211883, 0.230117, 0.177517),
+    resize="bilinear",
+    has_swiglu=True,
+    is_gated=True,
+)
+
+ENCODERS = {
+    spec.name: spec
+    for spec in (
+        *(_DINOV2_SMALL, _DINOV2_SMALL_B8, _UNI2, _CONCH, _VIRCHOW2),
+        *(_MIDNIGHT, _KAIKO, _PHIKON, _H_OPTIMUS_0),
+    )
+}
 DEFAULT_ENCODER = _DINOV2_SMALL_B8.name
-
-
-def find_encoder(name: str) -> EncoderSpec:
-    if name not in ENCODERS:
-        raise TiraError(f"There is no encoder '{name}'. Choose one of: {', '.join(ENCODERS)}.")
-    return ENCODERS[name]
+TIMM_PREFIX = "timm:"

@@ -1,4 +1,4 @@
-"""Finding an encoder's weight file: in the user's folder, in the hub's cache, or by download."""
+"""Finding an encoder's files: in the user's folder, in the hub's cache, or by download."""
 
 import os
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-from tira_engine.encoders.registry import EncoderSpec
+from tira_engine.encoders.registry import EncoderSpec, WeightFile
 from tira_engine.errors import TiraError
 from tira_engine.files import sha256
 from tira_engine.progress import OnProgress, Progress, quiet
@@ -17,50 +17,73 @@ FOLDER_VARIABLE = "TIRA_ENCODER_DIR"
 def locate_weights(
     spec: EncoderSpec, folder: Path | None = None, on_progress: OnProgress = quiet
 ) -> Path:
-    """The checked weight file. The hub is contacted only if no copy is at hand."""
-    path = weights_at_hand(spec, folder) or _download(spec, on_progress)
-    if sha256(path) != spec.weights.sha256:
-        raise TiraError(
-            f"{path} is not the weight file of {spec.name}: it is damaged or belongs to another "
-            f"model. Replace it with {spec.weights.filename} from {_page(spec)}."
-        )
+    """The weight file, checked if its hash is known. The hub is asked only if none is at hand."""
+    path = file_at_hand(spec.weights, folder)
+    if path is None:
+        on_progress(Progress(f"Downloading {spec.name} ({spec.licence}), once only"))
+        path = download(spec.weights)
+    if spec.weights.sha256 and sha256(path) != spec.weights.sha256:
+        raise wrong_file(spec, path, "it is damaged or belongs to another model")
     return path
 
 
-def _in_folder(spec: EncoderSpec, folder: Path) -> Path:
-    source = spec.weights
-    for path in (folder / source.repo.split("/")[1] / source.filename, folder / source.filename):
-        if path.is_file():
-            return path
-    raise TiraError(f"{folder} holds no {source.filename}. Download it from {_page(spec)}.")
+def wrong_file(spec: EncoderSpec, path: Path, reason: str) -> TiraError:
+    return TiraError(
+        f"{path} is not the weight file of {spec.name}: {reason}. Replace it with "
+        f"{spec.weights.filename} from {spec.weights.page}."
+    )
 
 
-def weights_at_hand(spec: EncoderSpec, folder: Path | None = None) -> Path | None:
+def file_at_hand(source: WeightFile, folder: Path | None = None) -> Path | None:
     """The file in the user's folder if they named one, or else in the hub's cache."""
     if named := folder or os.environ.get(FOLDER_VARIABLE):
-        return _in_folder(spec, Path(named))
-    source = spec.weights
-    cached = huggingface_hub.try_to_load_from_cache(
-        source.repo, source.filename, revision=source.revision
-    )
-    return Path(cached) if isinstance(cached, str) else None
+        return _in_folder(source, Path(named))
+    # Another program will have fetched the latest revision, and the recipe records the file's hash.
+    for revision in (source.revision,) if source.sha256 else (source.revision, "main"):
+        for name in (source.filename, *source.other_names):
+            cached = huggingface_hub.try_to_load_from_cache(source.repo, name, revision=revision)
+            if isinstance(cached, str):
+                return Path(cached)
+    return None
 
 
-def _download(spec: EncoderSpec, on_progress: OnProgress) -> Path:
-    source = spec.weights
-    on_progress(Progress(f"Downloading {spec.name} ({spec.licence}), once only"))
+def _in_folder(source: WeightFile, folder: Path) -> Path:
+    for place in (folder / source.repo.split("/")[1], folder):
+        for name in (source.filename, *source.other_names):
+            if (place / name).is_file():
+                return place / name
+    raise TiraError(f"{folder} holds no {source.filename}. Download it from {source.page}.")
+
+
+def download(source: WeightFile) -> Path:
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    try:
-        return Path(
-            huggingface_hub.hf_hub_download(source.repo, source.filename, revision=source.revision)
+    for name in (source.filename, *source.other_names):
+        try:
+            return Path(
+                huggingface_hub.hf_hub_download(source.repo, name, revision=source.revision)
+            )
+        except (LocalEntryNotFoundError, HfHubHTTPError) as error:
+            if (status := _status(error)) != 404:
+                raise TiraError(_why_not(source, status)) from error
+    raise TiraError(_why_not(source, 404))
+
+
+def _status(error: BaseException) -> int | None:
+    """The hub's answer, if there was one. Its client reports some refusals as a missing file."""
+    answers = (one for one in (error, error.__cause__) if isinstance(one, HfHubHTTPError))
+    return next((answer.response.status_code for answer in answers), None)
+
+
+def _why_not(source: WeightFile, status: int | None) -> str:
+    if status in (401, 403):
+        return (
+            f"{source.repo} is gated, or is not public. Accept its terms at {source.page}, and "
+            "once access is granted, log in with `hf auth login`."
         )
-    except (LocalEntryNotFoundError, HfHubHTTPError) as error:
-        raise TiraError(
-            f"The weights of {spec.name} could not be downloaded. Connect to the internet once, "
-            f"or put {source.filename} from {_page(spec)} in a folder and name it with "
-            f"--encoder-dir or {FOLDER_VARIABLE}."
-        ) from error
-
-
-def _page(spec: EncoderSpec) -> str:
-    return f"https://huggingface.co/{spec.weights.repo}"
+    if status == 404:
+        return f"The hub has no {source.filename} at {source.page}. Check the name."
+    return (
+        f"{source.repo} could not be downloaded, because the hub cannot be reached. Connect to the "
+        f"internet once, or put {source.filename} from {source.page} in a folder and name it with "
+        f"--encoder-dir or {FOLDER_VARIABLE}."
+    )

@@ -1,6 +1,6 @@
 """Tables of results for one or more models' scores of one cohort."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from functools import partial
 from itertools import combinations
@@ -17,21 +17,21 @@ from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 Row = dict[str, object]
 Models = Mapping[str, ScoredCohort]
+CURVES = {"calibration": measures.calibration_points, "decision": measures.decision_points}
 
 
 def evaluate(models: Models) -> dict[str, pd.DataFrame]:
     """The tables that these scores allow, by name. Models are compared on shared patients."""
     for cohort in models.values():
         cohort.require_unseen()
-    metrics = pd.DataFrame(_metric_rows(models))
+    metrics = pd.DataFrame(metric_rows(models))
     if metrics.empty:
         raise TiraError("The scored patients are all of one class, so nothing can be measured.")
     tables = {
         "metrics": metrics,
-        "differences": pd.DataFrame(_difference_rows(models)),
-        "enrichment": pd.DataFrame(_enrichment_rows(models)),
-        "calibration": _curves(models, measures.calibration_points),
-        "decision": _curves(models, measures.decision_points),
+        "differences": pd.DataFrame(difference_rows(models)),
+        "enrichment": pd.DataFrame(enrichment_rows(models)),
+        **{kind: curve_points(models, kind) for kind in CURVES},
     }
     return {name: table for name, table in tables.items() if not table.empty}
 
@@ -44,7 +44,7 @@ def _labelled(models: Models) -> Iterator[tuple[str, str, Flags, Floats]]:
                 yield model, task, truth, scores
 
 
-def _metric_rows(models: Models) -> Iterator[Row]:
+def metric_rows(models: Models) -> Iterator[Row]:
     for model, task, truth, scores in _labelled(models):
         measure = partial(measures.all_measures, truth, scores, models[model].thresholds.get(task))
         about = {"model": model, "patients": len(truth), "positives": int(truth.sum())}
@@ -52,11 +52,12 @@ def _metric_rows(models: Models) -> Iterator[Row]:
             yield {"task": task, "metric": metric, **asdict(estimate), **about}
 
 
-def _curves(models: Models, points: Callable[[Flags, Floats], pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(
-        points(truth, scores).assign(task=task, model=model)
+def curve_points(models: Models, kind: str) -> pd.DataFrame:
+    curves = [
+        CURVES[kind](truth, scores).assign(task=task, model=model)
         for model, task, truth, scores in _labelled(models)
-    )
+    ]
+    return pd.concat(curves) if curves else pd.DataFrame()
 
 
 def _shared(first: ScoredCohort, second: ScoredCohort, column: str) -> pd.DataFrame:
@@ -69,7 +70,7 @@ def _auroc_gap(truth: Flags, pair: Floats, counts: Floats) -> dict[str, Floats]:
     return {"auroc": first - second}
 
 
-def _difference_rows(models: Models) -> Iterator[Row]:
+def difference_rows(models: Models) -> Iterator[Row]:
     for first, second in combinations(models, 2):
         for task in TASKS:
             pair = _shared(models[first], models[second], task)
@@ -85,7 +86,7 @@ def _mean(values: Floats, counts: Floats) -> dict[str, Floats]:
     return {"mean": measures.weighted_mean(values, counts)}
 
 
-def _enrichment_rows(models: Models) -> Iterator[Row]:
+def enrichment_rows(models: Models) -> Iterator[Row]:
     """Each model's mean interface enrichment, and each pair's mean difference, by subgroup."""
     series = [(model, "", cohort.by_patient(ENRICHMENT)) for model, cohort in models.items()]
     for first, second in combinations(models, 2):

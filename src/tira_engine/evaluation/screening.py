@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tira_engine.cohorts.labels import PATIENT_COLUMNS, labels_of, patient_ids
+from tira_engine.cohorts.measurements import by_patient
 from tira_engine.errors import TiraError
 from tira_engine.tables import key_of, read_table
 from tira_engine.topology.names import DESCRIPTORS
@@ -23,8 +23,13 @@ def select(correlations: pd.DataFrame) -> pd.DataFrame:
 
 def screen(descriptors: Path | str, genes: Path | str) -> pd.DataFrame:
     """Spearman correlations of each descriptor with each immune gene that the table has."""
-    expression = _expression(genes)
-    measured = _by_patient(descriptors, list(expression.index))
+    expression = read_expression(genes)
+    return correlate(_measured(descriptors, list(expression.index)), expression)
+
+
+def correlate(descriptors: pd.DataFrame, expression: pd.DataFrame) -> pd.DataFrame:
+    """The screening table, from two frames that are indexed by patient."""
+    measured = descriptors[descriptors.index.isin(expression.index)]
     if len(measured) < _FEWEST_PATIENTS:
         raise TiraError(
             f"Only {len(measured)} patients have both descriptors and expression, and "
@@ -35,7 +40,7 @@ def screen(descriptors: Path | str, genes: Path | str) -> pd.DataFrame:
     return select(correlations).assign(patients=measured.count()).reset_index(names="descriptor")
 
 
-def _expression(path: Path | str) -> pd.DataFrame:
+def read_expression(path: Path | str) -> pd.DataFrame:
     table = read_table(path, (*PATIENT_COLUMNS, *GENES))
     aliases = {gene: (gene, f"{gene} rnaseq", f"{gene} expression") for gene in GENES}
     columns = {gene: column for gene in GENES if (column := table.find(*aliases[gene]))}
@@ -45,15 +50,9 @@ def _expression(path: Path | str) -> pd.DataFrame:
     return pd.DataFrame(values, index=patient_ids(table)).groupby(level=0).mean()
 
 
-def _by_patient(path: Path | str, ids: list[str]) -> pd.DataFrame:
+def _measured(path: Path | str, ids: list[str]) -> pd.DataFrame:
     table = read_table(path, ("slide", *PATIENT_COLUMNS, *DESCRIPTORS))
-    known = labels_of(ids)
-    patients = [known.patient_of(name) for name in patient_ids(table)]
-    slides = pd.DataFrame({name: table.numbers(table.require(name)) for name in DESCRIPTORS})
-    tiles = table.optional_numbers("tiles_total")
-    weights = slides.notna().mul(np.nan_to_num(tiles, nan=1), axis=0)
-    owners = pd.Series([patient.id if patient else None for patient in patients])
-    return (slides * weights).groupby(owners).sum() / weights.groupby(owners).sum()
+    return by_patient(table, {name: table.require(name) for name in DESCRIPTORS}, labels_of(ids))
 
 
 def read_selection(path: Path | str) -> tuple[str, ...]:

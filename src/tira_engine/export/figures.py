@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tira_engine.evaluation.comparison import CURVES
 from tira_engine.files import writing
 from tira_engine.tables import write_table
 
@@ -16,15 +17,28 @@ _GUIDE = "#777777"
 def write_evaluation(tables: Mapping[str, pd.DataFrame], out: Path) -> None:
     for name, table in tables.items():
         write_table(table, out / f"{name}.csv")
-    for name, draw in (("calibration", _calibration), ("decision", _decision)):
-        tasks = dict(list(tables[name].groupby("task")))
-        figure = Figure((4.2 * len(tasks), 4), layout="constrained")
-        for index, (task, points) in enumerate(tasks.items(), 1):
-            draw(axes := figure.add_subplot(1, len(tasks), index, title=str(task).upper()), points)
-            for text in axes.legend().get_texts():
-                text.set_parse_math(False)
-        with writing(out / f"{name}.png") as draft:
-            figure.savefig(draft, format="png", dpi=150)
+    for kind in CURVES:
+        write_figure(curve_figure(kind, tables[kind]), out / f"{kind}.png")
+
+
+def write_figure(figure: Figure, path: Path) -> None:
+    with writing(path) as draft:
+        figure.savefig(draft, format="png", dpi=150)
+
+
+def curve_figure(kind: str, points: pd.DataFrame) -> Figure:
+    """A panel for each task, in a row for each cohort if the points have that column."""
+    points = points if "cohort" in points else points.assign(cohort="")
+    cohorts, tasks = (list(points[column].unique()) for column in ("cohort", "task"))
+    figure = Figure((4.2 * len(tasks), 4 * len(cohorts)), layout="constrained")
+    for (cohort, task), rows in points.groupby(["cohort", "task"]):
+        place = cohorts.index(cohort) * len(tasks) + tasks.index(task) + 1
+        axes = figure.add_subplot(len(cohorts), len(tasks), place)
+        axes.set_title(f"{cohort} {str(task).upper()}".strip(), parse_math=False)
+        (_calibration if kind == "calibration" else _decision)(axes, rows)
+        for text in axes.legend().get_texts():
+            text.set_parse_math(False)
+    return figure
 
 
 def _calibration(axes: Axes, points: pd.DataFrame) -> None:

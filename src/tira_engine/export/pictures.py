@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.bags.bag import SlideSource
-from tira_engine.bags.cache import content_digest
+from tira_engine.cache import content_digest
 from tira_engine.errors import SlideError
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction

@@ -8,10 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from tira_engine.encoders.recipe import Recipe
+from tira_engine.encoders.registry import ENCODERS
+from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import TiraError
 from tira_engine.tasks import POSITIVE_NAMES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
 OUT_OF_FOLD_FILE = "out_of_fold.csv"
 STARTER_DIR = Path(__file__).parent / "starter"
@@ -68,6 +70,13 @@ class TrainingCard(Record):
     software: str
 
 
+class ForeignCard(Record):
+    """The other tools' files that a model was trained on, and their `signature`."""
+
+    layouts: tuple[str, ...]
+    signature: tuple[float, ...]
+
+
 class FolderCard(Record):
     """`weights` maps each weight file to its SHA-256."""
 
@@ -91,6 +100,12 @@ class ModelCard(FolderCard):
     min_tumor_mm2: Annotated[float, Field(ge=0)]
     tasks: dict[Task, TaskCard]
     training: TrainingCard
+    foreign: ForeignCard | None = None
+
+    @property
+    def statement(self) -> StatedRecipe | None:
+        """The recipe stated for training, which then stands for more files of the same kind."""
+        return StatedRecipe.of(self.recipe, self.foreign.layouts) if self.foreign else None
 
     @property
     def weights_id(self) -> str:
@@ -110,10 +125,12 @@ class ModelCard(FolderCard):
         pooled = ", ".join(self.pooled_tissue) or "all"
         lines = [
             self.description,
-            f"{self.method.upper()}, {self.folds} folds, on {self.recipe.encoder} with "
-            f"{self.recipe.tile_um:g} um tiles; pools {pooled} tiles.",
+            f"{self.method.upper()}, {self.folds} folds, on {self.recipe}; pools {pooled} tiles.",
             *(self.performance(task) for task in self.tasks),
         ]
+        spec = ENCODERS.get(self.recipe.encoder)
+        if spec and spec.licence not in ("Apache-2.0", "MIT"):
+            lines.append(f"The encoder's licence is {spec.licence}.")
         if rule := self.tasks["msi"].rule_out:
             lines.append(
                 f"Calibrated on {rule.patients} local patients ({rule.positives} MSI-H): scores "

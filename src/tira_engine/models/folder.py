@@ -16,6 +16,7 @@ from tira_engine.errors import TiraError
 from tira_engine.files import require_unused, sha256, writing
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.card import (
+    FORMAT_VERSION,
     MODEL_FILE,
     OUT_OF_FOLD_FILE,
     STARTER_DIR,
@@ -91,6 +92,7 @@ def _write_folder(
 
 
 def _write_card(card: FolderCard, path: Path) -> None:
+    card = card.model_copy(update={"format_version": FORMAT_VERSION})
     path.write_text(card.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
 

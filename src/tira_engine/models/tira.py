@@ -28,16 +28,24 @@ class TiraNetwork(MilNetwork):
             nn.Linear(STREAM_WIDTH, len(TASKS)),
         )
 
-    def _scores_and_morphology(self, tiles: Tensor) -> tuple[Tensor, Tensor]:
-        streams = [self.morphology(tiles[..., : self.width])]
-        if self.biology is not None:
-            streams.append(self.biology(tiles[..., self.width :]))
-        return self.score(self.attention(torch.cat(streams, -1)).tanh())[..., 0], streams[0]
+    def _scores(self, tiles: Tensor) -> Tensor:
+        """Eq. 9. No activation parts a stream's projection from the attention layer, so for a
+        large bag it is cheaper to multiply their weights first. `multi_dot` finds the order."""
+        layers = [layer for layer in (self.morphology, self.biology) if layer is not None]
+        inputs = tiles.flatten(0, -2).split([layer.in_features for layer in layers], -1)
+        mixers = self.attention.weight.split(STREAM_WIDTH, -1)
+        hidden: Tensor = self.attention(torch.cat([layer.bias for layer in layers]))
+        for rows, layer, mixer in zip(inputs, layers, mixers, strict=True):
+            weights = (part.T.to(rows.dtype) for part in (layer.weight, mixer))
+            hidden = hidden + torch.linalg.multi_dot([rows, *weights])
+        scores: Tensor = self.score(hidden.tanh())
+        return scores.view(tiles.shape[:-1]).float()
 
     def forward(self, tiles: Tensor) -> Pooled:
-        scores, morphology = self._scores_and_morphology(tiles)
-        attention = scores.softmax(-1)
-        return Pooled(self.head(weighted_sum(attention, morphology)), attention)
+        attention = self._scores(tiles).softmax(-1)
+        # The weights sum to 1, so pooling can come before the morphology projection.
+        pooled = self.morphology(weighted_sum(attention, tiles)[:, : self.width])
+        return Pooled(self.head(pooled), attention)
 
     def logit_drops(self, tiles: Tensor) -> Tensor:
-        return head_drops(self.head, *self._scores_and_morphology(tiles))
+        return head_drops(self.head, self._scores(tiles), self.morphology(tiles[:, : self.width]))

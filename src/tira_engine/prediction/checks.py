@@ -7,6 +7,7 @@ import numpy as np
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.models.folder import Model
+from tira_engine.models.signature import bears
 from tira_engine.prediction.result import Score
 from tira_engine.prediction.sampling import MIN_POOLED_TILES
 from tira_engine.slides.quality import FLAW_LABELS
@@ -21,6 +22,11 @@ _MUCH_REMOVED_SHARE = 0.25
 
 def unfamiliarity(bag: Bag, model: Model) -> str | None:
     """Why the tiles are not the kind of image that the model knows, or None."""
+    if model.card.foreign and not bears(model.card.foreign.signature, bag.features):
+        return (
+            "The features are unrelated to those that the model was trained on "
+            f"({model.card.recipe}), so they are probably another encoder's."
+        )
     if bag.refusal or model.tissue is None:
         return bag.refusal
     classifier, slide = model.tissue.classifier, bag.tiling.slide
@@ -69,6 +75,10 @@ def bag_notes(bag: Bag) -> Iterator[str]:
     tiling = bag.tiling
     if tiling.is_partial:
         yield f"Partial: {tiling.count:,} of {tiling.total:,} tiles, so no spatial descriptors."
+    if bag.layout:
+        yield f"Features from a {bag.layout} file, taken to be of {bag.recipe}."
+    if tiling.xy_um is not None:
+        yield "The file has no pixel positions, so no maps. Name its slide with --slides."
     if tiling.is_region:
         yield "Only the chosen region was used."
     looked_at = tiling.count + len(tiling.flawed)

@@ -33,13 +33,17 @@ def pooled_tiles(probabilities: Floats, pooled_tissue: Sequence[str]) -> Flags:
 
 
 @torch.inference_mode()
-def run_ensemble(model: Model, features: Floats) -> EnsembleOutput:
+def run_ensemble(model: Model, features: Floats, *, with_evidence: bool = True) -> EnsembleOutput:
     chunks = torch.from_numpy(features).split(_CHUNK_TILES)
     tiles = torch.cat([model.adapter(chunk) for chunk in chunks])
     outputs = [fold(tiles[None]) for fold in model.folds]
     logits = np.stack([output.logits[0].double().numpy() for output in outputs])
     attention = np.mean([output.attention[0].double().numpy() for output in outputs], axis=0)
-    drops = [fold.logit_drops(tiles) for fold in model.folds] if len(tiles) > 1 else [None]
+    drops = (
+        [fold.logit_drops(tiles) for fold in model.folds]
+        if with_evidence and len(tiles) > 1
+        else []
+    )
     known = [drop.numpy() for drop in drops if drop is not None]
     evidence = None
     if known:

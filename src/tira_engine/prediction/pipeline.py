@@ -7,10 +7,11 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tira_engine.bags.bag import Bag
 from tira_engine.bags.from_slide import SlideEmbedding
-from tira_engine.bags.inputs import Input, embed
+from tira_engine.bags.inputs import Input, embed_with, stored_bag
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.encoders.registry import find_encoder
+from tira_engine.encoders.lookup import encoder_for
 from tira_engine.errors import CancelledError, NotAssessableError
 from tira_engine.models.folder import Model, load_model
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
@@ -52,12 +53,18 @@ def predict(
         if item.kind == "slide":
             prediction = _predict_slide(item, model, options, min_tumor_mm2, watch)
         else:
-            bag = embed(item, model.card.recipe.encoder, options, _cancellable(watch))
-            prediction = score_bag(bag, model, min_tumor_mm2)
+            prediction = score_bag(_bag(item, model, options, watch), model, min_tumor_mm2)
     except NotAssessableError as error:
         stamp = ModelStamp.of(model.card)
         prediction = Prediction(item.name, Status.NOT_ASSESSABLE, stamp, notes=(str(error),))
     return replace(prediction, source=str(item.path.resolve()))
+
+
+def _bag(item: Input, model: Model, options: EmbedOptions, watch: Watch) -> Bag:
+    if item.kind == "features":
+        return stored_bag(item, replace(options, stated=options.stated or model.card.statement))
+    spec = encoder_for(model.card.recipe, options.encoder_dir, watch.on_progress)
+    return embed_with(spec, item, options, _cancellable(watch))
 
 
 def _cancellable(watch: Watch) -> OnProgress:
@@ -72,10 +79,7 @@ def _cancellable(watch: Watch) -> OnProgress:
 def _predict_slide(
     item: Input, model: Model, options: EmbedOptions, min_tumor_mm2: float | None, watch: Watch
 ) -> Prediction:
-    spec = find_encoder(model.card.recipe.encoder)
-    model.card.recipe.require_same(
-        spec.recipe, of=f"this version's {spec.name}", needed_by="the model"
-    )
+    spec = encoder_for(model.card.recipe, options.encoder_dir, watch.on_progress)
     with open_slide(item.path) as slide:
         embedding = SlideEmbedding(slide, spec, options, _cancellable(watch))
 

@@ -12,7 +12,7 @@ RESULT_FILE = "result.h5"
 _KIND = "result"
 
 
-def write_result(prediction: Prediction, path: Path) -> None:
+def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
     header = {
         "name": prediction.name,
         "status": prediction.status,
@@ -23,6 +23,7 @@ def write_result(prediction: Prediction, path: Path) -> None:
         "descriptors": dict(prediction.descriptors),
         "precision": prediction.precision,
         "trained_on": prediction.trained_on,
+        "stamp": stamp,
     }
     container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
 

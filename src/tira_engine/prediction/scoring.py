@@ -67,7 +67,7 @@ def _tissue_maps(bag: Bag, model: Model) -> tuple[TileMaps, dict[str, float]]:
     if model.tissue is None:
         return TileMaps(), {}
     probabilities = model.tissue.classifier.probabilities(bag.features)
-    topology = describe(probabilities, bag.tiling.topology_xy_px)
+    topology = describe(probabilities, bag.tiling.topology_xy)
     pooled = pooled_tiles(probabilities, model.card.pooled_tissue)
     return TileMaps(probabilities, pooled, interface=topology.interface), dict(topology.descriptors)
 

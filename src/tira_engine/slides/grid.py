@@ -69,8 +69,10 @@ class Grid:
         return picture
 
 
-def read_tile(slide: Slide, grid: Grid, cell: Ints, side_px: int) -> Pixels:
-    return slide.read_scaled(grid.box(cell[0], cell[1]), Size(side_px, side_px))
+def read_tile(
+    slide: Slide, grid: Grid, cell: Ints, side_px: int, resize: str = "bicubic"
+) -> Pixels:
+    return slide.read_scaled(grid.box(cell[0], cell[1]), Size(side_px, side_px), resize)
 
 
 def read_overview(

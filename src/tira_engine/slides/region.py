@@ -38,6 +38,11 @@ class Region:
         )
         return Region(include, exclude)
 
+    def identity(self) -> object:
+        """The shapes in full, which their `repr` is not."""
+        parts = [[shapely.to_wkb(area) for area in areas] for areas in (self.include, self.exclude)]
+        return parts, self.from_bounds_origin
+
     def holds(self, xy_px: Floats) -> Flags:
         """Which of the (N, 2) points belong to the region."""
         inside = np.full(len(xy_px), not self.include)

@@ -66,7 +66,7 @@ class Slide(ABC):
         limit = max(1.0, downsample * _LEVEL_TOLERANCE)
         return sum(self.size.width_px / size.width_px <= limit for size in self.levels) - 1
 
-    def read_scaled(self, box: Box, size: Size) -> Pixels:
+    def read_scaled(self, box: Box, size: Size, resize: str = "bicubic") -> Pixels:
         """A level-0 box, resampled to `size` from the cheapest level that will do."""
         level = self.level_for(box.width / size.width_px)
         plane = self.levels[level]
@@ -78,7 +78,7 @@ class Slide(ABC):
         rgb = self.read(level, Box(x, y, math.ceil(right) - x, math.ceil(bottom) - y))
         scaled = Image.fromarray(rgb).resize(
             (size.width_px, size.height_px),
-            Image.Resampling.BICUBIC,
+            Image.Resampling[resize.upper()],
             (left - x, top - y, right - x, bottom - y),
             reducing_gap=3.0,
         )

@@ -47,10 +47,12 @@ def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> In
     return cells
 
 
-def judged_tile(slide: Slide, grid: Grid, cell: Ints, side_px: int) -> tuple[Pixels | None, Flaw]:
+def judged_tile(
+    slide: Slide, grid: Grid, cell: Ints, side_px: int, resize: str = "bicubic"
+) -> tuple[Pixels | None, Flaw]:
     """A tile and its flaw. A damaged tile has no pixels: blank ones would pass for glass."""
     try:
-        rgb = read_tile(slide, grid, cell, side_px)
+        rgb = read_tile(slide, grid, cell, side_px, resize)
     except SlideError:
         return None, Flaw.DAMAGE
     return rgb, flaw_of(rgb)

@@ -5,29 +5,27 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock, Timeout
 
 from tira_engine.arrays import Floats, Ints
-from tira_engine.bags.bag import Bag
-from tira_engine.bags.feature_file import read_bag
-from tira_engine.cohorts.cases import Case, Cohort
+from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.labels import Patient
 from tira_engine.devices import seeded
-from tira_engine.encoders.recipe import Recipe
+from tira_engine.errors import TiraError
 from tira_engine.evaluation.metrics import auroc_interval, best_threshold
 from tira_engine.files import require_unused
 from tira_engine.models.adapter import Adapter
-from tira_engine.models.card import ModelCard, TaskCard, TrainingCard
+from tira_engine.models.card import ForeignCard, ModelCard, TaskCard, TrainingCard
 from tira_engine.models.folder import (
     Model,
     Net,
-    TissueModel,
     load_model,
     read_weights,
     save_model,
@@ -35,38 +33,17 @@ from tira_engine.models.folder import (
 )
 from tira_engine.models.methods import build_network
 from tira_engine.models.mil import MilNetwork
+from tira_engine.models.signature import signature_of
 from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.tables import write_table
 from tira_engine.tasks import TASKS
+from tira_engine.training.data import TrainingData
 from tira_engine.training.reference import choose_reference
-from tira_engine.training.samples import patient_descriptors, sample_of, window_samples
+from tira_engine.training.samples import sample_of, window_samples
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.stage1 import Sample, Subset, fit_adapter
 from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
 from tira_engine.training.store import BagStore, pooled_views
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """Source patients. `unlabelled` feature files of whole slides add windows to stage 1."""
-
-    cohort: Cohort
-    tissue: TissueModel
-    unlabelled: tuple[Path, ...] = ()
-
-    def bags(self, case: Case) -> list[Bag]:
-        return [self.read(path) for path in case.files]
-
-    def read(self, path: Path) -> Bag:
-        bag = read_bag(path)
-        self.recipe.require_same(
-            bag.recipe, of=path.name, needed_by="the tissue classifier (--tissue)"
-        )
-        return bag
-
-    @property
-    def recipe(self) -> Recipe:
-        return self.tissue.recipe
 
 
 def train(
@@ -81,7 +58,34 @@ def train(
     """Train, save the model in `out` and return it. An interrupted run resumes by fold."""
     out, settings = Path(out).resolve(), settings or TrainSettings()
     require_unused(out)
-    cases, samples = _summarize(data, settings, on_progress, on_note)
+    if data.descriptors is not None:
+        settings = replace(settings, targets=tuple(data.descriptors.columns))
+    data.require_enough_for(settings)
+    work = out.with_name(f".{out.name}.unfinished")
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(work / "lock", timeout=0):
+            _train(data, out, work, settings, description, on_progress, on_note)
+    except Timeout as error:
+        raise TiraError(f"Another run is training {out}. Choose another --out.") from error
+    except TiraError:
+        if not any(work.glob("*/*.safetensors")):
+            shutil.rmtree(work, ignore_errors=True)
+        raise
+    shutil.rmtree(work, ignore_errors=True)
+    return load_model(out)
+
+
+def _train(
+    data: TrainingData,
+    out: Path,
+    work: Path,
+    settings: TrainSettings,
+    description: str,
+    on_progress: OnProgress,
+    on_note: Callable[[str], None],
+) -> None:
+    cases, samples, foreign = _summarize(data, settings, on_progress, on_note)
     patients = [case.patient for case in cases]
     folds = assign_folds(patients, settings)
     reference, members = choose_reference(patients, settings)
@@ -89,7 +93,6 @@ def train(
     for row in np.flatnonzero(members).tolist():
         samples[row] = replace(samples[row], subset=Subset.REFERENCE)
     samples += _windows(data, settings)
-    work = out.with_name(f".{out.name}.unfinished")
     kept = work / _fingerprint(data, cases, samples, settings)
     adapter = _resumed(
         kept / "adapter.safetensors",
@@ -105,7 +108,8 @@ def train(
             "method": settings.method,
             "folds": settings.folds,
             "stage1_targets": settings.stage1_targets,
-            "tissue": data.tissue.card,
+            "tissue": data.tissue and data.tissue.card,
+            "foreign": foreign,
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
             "tasks": dict(_task_cards(patients, scores)),
@@ -114,8 +118,6 @@ def train(
     )
     write_table(_out_of_fold(patients, folds, scores, card), kept / "scores.csv")
     save_model(Model(card, data.tissue, adapter, networks), out, kept / "scores.csv")
-    shutil.rmtree(work)
-    return load_model(out)
 
 
 def _summarize(
@@ -123,25 +125,34 @@ def _summarize(
     settings: TrainSettings,
     on_progress: OnProgress,
     on_note: Callable[[str], None],
-) -> tuple[list[Case], list[Sample]]:
+) -> tuple[list[Case], list[Sample], ForeignCard | None]:
     """The patients who have enough tiles to pool, and a stage 1 sample of each."""
     cases, samples, too_few = [], [], []
+    layouts: set[str] = set()
     least = settings.bag_size or 1
     for case in track(data.cohort.cases, "Reading features", on_progress):
         bags = data.bags(case)
         if pooled_views(bags, data.tissue, settings.pooled_tissue).shape[1] < least:
             too_few.append(case.patient.id)
             continue
-        targets = patient_descriptors(bags, data.tissue, settings.stage1_targets)
+        layouts |= {bag.layout for bag in bags if bag.layout}
+        targets = data.targets(case, bags, settings.stage1_targets)
         samples.append(sample_of(np.concatenate([bag.features for bag in bags]), targets))
         cases.append(case)
     if too_few:
         on_note(f"Under {least} tiles to pool, left out ({len(too_few)}): {', '.join(too_few)}")
-    return cases, samples
+    if data.descriptors is not None and settings.stage1_targets:
+        measured = sum(not np.isnan(sample.targets).all() for sample in samples)
+        on_note(f"Stage 1 targets, known for {measured} patients: {', '.join(settings.targets)}")
+    if not layouts:
+        return cases, samples, None
+    signature = signature_of(np.stack([sample.mean for sample in samples]))
+    return cases, samples, ForeignCard(layouts=tuple(sorted(layouts)), signature=signature)
 
 
 def _windows(data: TrainingData, settings: TrainSettings) -> Iterator[Sample]:
     for path in data.unlabelled:
+        assert data.tissue is not None
         yield from window_samples(
             data.read(path), data.tissue, settings.stage1_targets, settings.window_mm
         )
@@ -152,7 +163,7 @@ def _fingerprint(
 ) -> str:
     """Changes with anything that would make a half-finished run's weights the wrong ones."""
     stamps = [path.stat().st_mtime_ns for case in cases for path in case.files]
-    digest = hashlib.sha256(repr((cases, stamps, settings, data.tissue.card)).encode())
+    digest = hashlib.sha256(repr((cases, stamps, settings, data.identity())).encode())
     for sample in samples:
         digest.update(sample.mean.tobytes() + sample.targets.tobytes())
     return digest.hexdigest()[:16]
@@ -177,7 +188,10 @@ def _fit_folds(
 ) -> tuple[tuple[MilNetwork, ...], Floats]:
     """Each fold's network, and the (patients, 2) out-of-fold scores."""
     networks, scores = [], np.empty((len(cases), len(TASKS)))
-    with tempfile.TemporaryDirectory(dir=kept) as folder:
+    # A run that was killed left its bags, which can be tens of gigabytes.
+    for stale in kept.parent.glob("*/bags*"):
+        shutil.rmtree(stale)
+    with tempfile.TemporaryDirectory(prefix="bags", dir=kept) as folder:
         store = BagStore(Path(folder), adapter, settings)
         for case in track(cases, "Preparing bags", on_progress):
             views = pooled_views(data.bags(case), data.tissue, settings.pooled_tissue)

@@ -15,7 +15,6 @@ from tira_engine.bags.from_tiles import AnyPath, read_tile_image
 from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.views import embed_all
 from tira_engine.encoders.augment import random_view
-from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.models.tissue_classifier import TissueClassifier
 from tira_engine.progress import OnProgress
@@ -39,7 +38,7 @@ def embed_mosaics(
     def draw(number: int) -> Pixels:
         rng = np.random.default_rng([options.seed, number])
         group = groups[int(rng.integers(len(groups)))]
-        return _mosaic(group, 2 ** log_shrinks[number], spec.recipe, options.mpp, rng)
+        return _mosaic(group, 2 ** log_shrinks[number], spec, options.mpp, rng)
 
     encoder = open_encoder(spec, options, on_progress)
     return embed_all(encoder, draw, count, "Embedding rescaled tiles", on_progress), log_shrinks
@@ -48,11 +47,11 @@ def embed_mosaics(
 def _mosaic(
     files: Sequence[AnyPath],
     shrink: float,
-    recipe: Recipe,
+    spec: EncoderSpec,
     mpp: float | None,
     rng: np.random.Generator,
 ) -> Pixels:
-    side_px = recipe.input_px
+    side_px = spec.input_px
     # Seams and softness vary apart from the factor, so that the probe cannot lean on them.
     across = int(rng.integers(min(math.ceil(shrink), _MOST_ACROSS), _MOST_ACROSS + 1))
     soft_px = round(side_px / max(1, rng.uniform(-0.5, 2.4)))
@@ -60,7 +59,7 @@ def _mosaic(
     field_px = min(side_px, cell_px * shrink)
     mosaic = Image.new("RGB", (side_px, side_px))
     for row, col in np.ndindex(across, across):
-        tile = Image.fromarray(read_tile_image(files[int(rng.integers(len(files)))], recipe, mpp))
+        tile = Image.fromarray(read_tile_image(files[int(rng.integers(len(files)))], spec, mpp))
         left, top = rng.uniform(0, side_px - field_px, 2)
         cell = tile.resize((cell_px, cell_px), box=(left, top, left + field_px, top + field_px))
         mosaic.paste(cell, (col * cell_px, row * cell_px))

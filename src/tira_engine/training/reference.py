@@ -15,7 +15,8 @@ def choose_reference(
 ) -> tuple[str | None, Flags]:
     """The reference's name, or None if there is none, and which patients are in it."""
     choice = settings.reference if settings.method == "tira" else "none"
-    name = PAPER_REFERENCE if choice in ("auto", "random") else choice
+    is_random = choice.partition(":")[0] == "random"
+    name = PAPER_REFERENCE if choice in ("auto", "random") else choice.removeprefix("random:")
     members = np.array([(p.cohort or "").casefold() == name.casefold() for p in patients])
     is_split = members.any() and not members.all()
     if choice == "none" or (choice == "auto" and not is_split):
@@ -26,7 +27,9 @@ def choose_reference(
             f"The reference '{name}' must be one of at least two cohorts among the training "
             f"patients. The label table's 'cohort' column gives them: {listed}."
         )
-    if choice != "random":
+    if not is_random:
         return name, members
+    if 2 * members.sum() > len(patients):
+        raise TiraError(f"There are too few other patients to draw as many as {name} has.")
     others = np.random.default_rng(settings.seed).permutation(np.flatnonzero(~members))
     return "random", np.isin(np.arange(len(patients)), others[: members.sum()])

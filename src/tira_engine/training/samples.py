@@ -17,12 +17,8 @@ _MIN_WINDOW_TILES = 40
 
 def patient_descriptors(bags: Sequence[Bag], tissue: TissueModel, names: Sequence[str]) -> Floats:
     """Each slide's descriptors, averaged by tile count over the slides that have a value."""
-    if not names:
-        return np.empty(0)
-    slides = [
-        describe(tissue.classifier.probabilities(bag.features), bag.tiling.topology_xy_px)
-        for bag in bags
-    ]
+    classes = tissue.classifier.probabilities
+    slides = [describe(classes(bag.features), bag.tiling.topology_xy) for bag in bags]
     values = np.array([[slide.descriptors[name] for name in names] for slide in slides])
     weights = np.array([bag.tiling.total for bag in bags])[:, None] * ~np.isnan(values)
     with np.errstate(invalid="ignore"):
@@ -39,8 +35,8 @@ def window_samples(
     bag: Bag, tissue: TissueModel, names: Sequence[str], window_mm: float
 ) -> Iterator[Sample]:
     """Half-overlapping square windows of a slide, each described as a slide of its own."""
-    xy = bag.tiling.topology_xy_px
-    if xy is None or not bag.tiling.tile_px:
+    xy = bag.tiling.xy_px
+    if xy is None or bag.tiling.is_partial or not bag.tiling.tile_px:
         raise TiraError(f"{bag.name} cannot be cut into windows. Embed the whole slide.")
     probabilities = tissue.classifier.probabilities(bag.features)
     side_px = bag.tiling.tile_px * max(2, round(1000 * window_mm / bag.recipe.tile_um))

@@ -18,7 +18,8 @@ ABLATIONS = ("biology-attention", "suppression", "mmd", "topology")
 class TrainSettings:
     """
     `reference` is a cohort's name, "auto" (READ, if there is one), "random" (as many other patients
-    as READ has) or "none". `without` names the parts of TIRA to leave out. `pooled_tissue` is empty
+    as READ has; "random:NAME" matches another cohort) or "none".
+    `without` names the parts of TIRA to leave out. `pooled_tissue` is empty
     to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold plays no
     part in training. `bag_size` draws that many tiles a patient afresh for each step.
     """
@@ -48,6 +49,7 @@ class TrainSettings:
     max_tiles: int = 8000
     bag_size: int | None = None
     bags_per_step: int = 1
+    precision: Literal["auto", "exact"] = "auto"
 
     @property
     def suppresses(self) -> bool:

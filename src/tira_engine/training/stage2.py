@@ -1,7 +1,8 @@
 """Stage 2: splitting patients into folds, and fitting one fold's network."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.cohorts.labels import Patient
-from tira_engine.devices import best_device
+from tira_engine.devices import best_device, has_fast_bf16
 from tira_engine.errors import TiraError
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.folder import finished
@@ -19,6 +20,9 @@ from tira_engine.progress import OnProgress, Progress
 from tira_engine.tasks import TASKS
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.store import BagStore
+
+# On smaller bags, converting the weights takes longer than bfloat16 saves.
+_MIXED_FROM_TILES = 512
 
 
 def assign_folds(patients: Sequence[Patient], settings: TrainSettings) -> Ints:
@@ -74,7 +78,11 @@ def fit_fold(
         schedule.step()
         if not stops_early:
             continue
-        if (value := auroc(truth, score_patients(network, store, validation)[:, 0])) > best_auroc:
+        if (
+            value := auroc(
+                truth, score_patients(network, store, validation, settings.precision)[:, 0]
+            )
+        ) > best_auroc:
             best, best_epoch, best_auroc = copy.deepcopy(network), epoch, value
         if epoch - best_epoch >= settings.patience:
             break
@@ -94,12 +102,24 @@ def _train_epoch(
         optimizer.zero_grad()
         # Bags of one size go through together; others add their gradients one at a time.
         for group in [chosen] if settings.bag_size else [[patient] for patient in chosen]:
-            tiles = torch.stack([store.for_training(patient.id) for patient in group])
-            loss = network.loss(tiles.to(device), _labels(group).to(device))
+            bags = [store.for_training(patient.id) for patient in group]
+            tiles = torch.stack(bags) if len(bags) > 1 else bags[0][None]
+            with _on_device(tiles, device, settings.precision) as moved:
+                loss = network.loss(moved, _labels(group).to(device))
             if not loss.isfinite():
                 raise TiraError("Training diverged. Lower --learning-rate, or add --standardize.")
             (loss * len(group) / len(chosen)).backward()
         optimizer.step()
+
+
+@contextmanager
+def _on_device(tiles: Tensor, device: torch.device, precision: str) -> Iterator[Tensor]:
+    """The tiles, in a block that multiplies in bfloat16 where that is faster. Weights stay fp32."""
+    if precision == "auto" and tiles.shape[1] >= _MIXED_FROM_TILES and has_fast_bf16(device):
+        with torch.autocast(device.type, torch.bfloat16):
+            yield tiles.to(device).bfloat16()
+    else:
+        yield tiles.to(device).float()
 
 
 def _labels(patients: Sequence[Patient]) -> Tensor:
@@ -108,8 +128,13 @@ def _labels(patients: Sequence[Patient]) -> Tensor:
 
 
 @torch.no_grad()
-def score_patients(network: MilNetwork, store: BagStore, patients: Sequence[Patient]) -> Floats:
+def score_patients(
+    network: MilNetwork, store: BagStore, patients: Sequence[Patient], precision: str = "exact"
+) -> Floats:
     """(patients, 2) probabilities."""
     device = next(network.eval().parameters()).device
-    logits = [network(store.for_scoring(p.id)[None].to(device)).logits[0] for p in patients]
+    logits = []
+    for patient in patients:
+        with _on_device(store.for_scoring(patient.id)[None], device, precision) as tiles:
+            logits.append(network(tiles).logits[0].float())
     return np.asarray(torch.stack(logits).cpu().double().sigmoid())

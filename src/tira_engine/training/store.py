@@ -62,10 +62,10 @@ class BagStore:
 
     def _load(self, patient_id: str) -> Tensor:
         bag = self._bags[patient_id]
-        return torch.from_numpy(np.load(bag)) if isinstance(bag, Path) else bag
+        return torch.from_numpy(np.load(bag, mmap_mode="c")) if isinstance(bag, Path) else bag
 
     def for_training(self, patient_id: str) -> Tensor:
-        """(N, D): one random view, and a fresh draw of its tiles if bags are of one size.
+        """(N, D) float16: one random view, and a fresh draw of its tiles if bags are of one size.
 
         A slide has one scale throughout. Were views mixed within a bag, the network could score
         one scale higher than the other at no cost, and its threshold would not hold for slides.
@@ -74,11 +74,11 @@ class BagStore:
         tiles = views[int(torch.randint(len(views), ()))]
         if self._settings.bag_size is not None:
             tiles = tiles[torch.randperm(len(tiles))[: self._settings.bag_size].sort().values]
-        return tiles.float()
+        return tiles
 
     def for_scoring(self, patient_id: str) -> Tensor:
-        """(N, D): the tiles as they are, and always the same draw."""
+        """(N, D) float16: the tiles as they are, and always the same draw."""
         tiles, settings = self._load(patient_id)[0], self._settings
         if settings.bag_size is not None:
             tiles = tiles[seeded_draw(len(tiles), settings.bag_size, settings.seed, patient_id)]
-        return tiles.float()
+        return tiles

@@ -15,7 +15,8 @@ from tira_engine.bags.bag import Bag
 from tira_engine.bags.from_tiles import AnyPath, embed_tile_images, tile_images, visible_in
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.devices import seeded
-from tira_engine.encoders.registry import DEFAULT_ENCODER, find_encoder
+from tira_engine.encoders.lookup import find_encoder
+from tira_engine.encoders.registry import DEFAULT_ENCODER
 from tira_engine.errors import TiraError
 from tira_engine.models.card import TissueCard
 from tira_engine.models.folder import TissueModel, finished
@@ -55,7 +56,7 @@ def train_tissue(
 def embed_examples(
     sources: Sequence[Path], encoder: str, options: EmbedOptions, on_progress: OnProgress = quiet
 ) -> Examples:
-    spec = find_encoder(encoder)
+    spec = find_encoder(encoder, options.tile_um, options.encoder_dir, on_progress)
     with ExitStack() as stack:
         folders = [found for path in sources for found in _class_folders(_root(path, stack), path)]
         _require_classes({code for code, _ in folders})

@@ -14,10 +14,13 @@ from tira_engine.tasks import TASKS
 _WIDTH, _HEADS, _LANDMARKS = 512, 8, 256
 
 
-def pseudo_inverse(matrix: Tensor) -> Tensor:
-    """Six steps of the iteration that the Nystromformer uses, on (B, heads, L, L)."""
-    row_sums, column_sums = (matrix.abs().sum(axis).amax((1, 2)) for axis in (-1, -2))
-    inverse = matrix.mT / (row_sums * column_sums)[:, None, None, None]
+def pseudo_inverse(matrix: Tensor, copies: Tensor) -> Tensor:
+    """Six steps of the Nystromformer's iteration, on (B, heads, L, L) rows that sum to 1.
+
+    Row and column i each stand for `copies[i]` identical ones, and the column holds their sum.
+    """
+    transposed = (matrix / copies).mT * copies
+    inverse = transposed / transposed.sum(-1).amax((1, 2))[:, None, None, None]
     eye = torch.eye(matrix.shape[-1], device=matrix.device)
     for _ in range(6):
         product = matrix @ inverse
@@ -34,18 +37,28 @@ class NystromLayer(nn.Module):
         self.out = nn.Sequential(nn.Linear(_WIDTH, _WIDTH), nn.Dropout(0.1))
 
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """New (B, T, width) tokens, and the (B, T) attention that the first token pays."""
-        padding = -tokens.shape[1] % _LANDMARKS
+        """New (B, T, width) tokens, and the (B, T) attention that the first token pays.
+
+        The original pads in front with zeros, up to a multiple of 256. Landmarks of padding alone
+        are all alike, so one stands for them all: the same result, far sooner on a small bag.
+        """
+        run = math.ceil(tokens.shape[1] / _LANDMARKS)
+        blanks, rest = divmod(run * _LANDMARKS - tokens.shape[1], run)
+        padding = min(blanks, 1) * run + rest
         padded = nn.functional.pad(self.norm(tokens), (0, 0, padding, 0))
         q, k, v = self.qkv(padded).unflatten(-1, (3, _HEADS, -1)).permute(2, 0, 3, 1, 4)
         q = q * q.shape[-1] ** -0.5
-        q_marks, k_marks = (part.unflatten(2, (_LANDMARKS, -1)).mean(3) for part in (q, k))
-        to_marks = (q[:, :, padding:] @ k_marks.mT).softmax(-1)
-        between = pseudo_inverse((q_marks @ k_marks.mT).softmax(-1))
-        from_marks = (q_marks @ k.mT).softmax(-1)
+        q_marks, k_marks = (part.unflatten(2, (-1, run)).mean(3) for part in (q, k))
+        copies = torch.ones(q_marks.shape[2], device=tokens.device)
+        copies[0] = max(blanks, 1)
+        to_marks = (q[:, :, padding:] @ k_marks.mT + copies.log()).softmax(-1)
+        with torch.autocast(tokens.device.type, enabled=False):
+            scores = q_marks.float() @ k_marks.float().mT
+            between = pseudo_inverse((scores + copies.log()).softmax(-1), copies)
+        from_marks = (q_marks @ k.mT + copies.log().repeat_interleave(run)).softmax(-1)
         mixed = to_marks @ (between @ (from_marks @ v)) + self.smooth(v)[:, :, padding:]
         paid = (to_marks[:, :, :1] @ between @ from_marks)[:, :, 0, padding:].mean(1)
-        return tokens + self.out(mixed.transpose(1, 2).flatten(2)), paid
+        return tokens + self.out(mixed.transpose(1, 2).flatten(2)), paid.float()
 
 
 class TransMil(MilNetwork):

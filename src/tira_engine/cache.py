@@ -29,7 +29,7 @@ class CacheEntry:
     """The parts stored under one key. With `enabled` off, it holds and keeps nothing."""
 
     def __init__(self, *key: object, enabled: bool = True) -> None:
-        self._folder = _entries_dir() / _hashed((_PIPELINE_VERSION, *key)) if enabled else None
+        self._folder = _entries_dir() / key_of(*key) if enabled else None
 
     def parts(self) -> Iterator[Arrays]:
         if self._folder is None:
@@ -55,10 +55,10 @@ class CacheEntry:
 
 def content_digest(files: Sequence[Path], *, remember: bool) -> str:
     """A hash of the files' bytes, worked out again only for files that have been touched."""
-    return _hashed(tuple(_file_digest(path, remember) for path in files))
+    return _hashed(tuple(remembered_sha256(path, remember) for path in files))
 
 
-def _file_digest(path: Path, remember: bool) -> str:
+def remembered_sha256(path: Path, remember: bool = True) -> str:
     stat = path.stat()
     state = (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
     entry = CacheEntry("digest", state, enabled=remember)
@@ -97,6 +97,11 @@ def _entries() -> Iterator[tuple[float, int, Path]]:
 
 def _entries_dir() -> Path:
     return cache_dir() / "embeddings"
+
+
+def key_of(*parts: object) -> str:
+    """A name for whatever this version of the pipeline makes from these."""
+    return _hashed((_PIPELINE_VERSION, *parts))
 
 
 def _hashed(key: tuple[object, ...]) -> str:

@@ -1,0 +1,200 @@
+"""The feature files of CLAM, TRIDENT, STAMP and the UNI2-h release, and `.pt` tensors."""
+
+import json
+import pickle
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tira_engine.arrays import Floats
+from tira_engine.bags.bag import Bag, Tiling
+from tira_engine.bags.container import MAX_ARRAY_BYTES, read_array
+from tira_engine.encoders.recipe import UNKNOWN
+from tira_engine.encoders.statement import StatedRecipe, complete_recipe
+from tira_engine.errors import TiraError
+
+# Other tools' names for our encoders. Any other name is kept as it is.
+_ENCODER_NAMES = {
+    "uni_v2": "uni2",
+    "mahmood-uni2": "uni2",
+    "conch_v1": "conch",
+    "mahmood-conch": "conch",
+    "hoptimus0": "h-optimus-0",
+    "midnight12k": "midnight",
+}
+# Encoders that these tools pool by the class token alone, at this width, where we do not.
+_CLASS_TOKEN_WIDTHS = {"virchow2": 1280, "midnight": 1536}
+_STAMP_TILE_PX = 224
+_UM_PER_PX_AT_1X = 10.0
+_MAX_COORDINATE = 1e9
+# STAMP 1 swapped x and y whenever it resumed a slide, and its files do not say whether it did.
+STAMP_1 = "STAMP 1"
+
+
+@dataclass(frozen=True, eq=False)
+class ForeignFile:
+    """`xy` is in level-0 pixels, or in microns if `is_in_um`. A `tile_px` of 0 is unrecorded."""
+
+    layout: str
+    features: Any
+    xy: Any = None
+    tile_px: int = 0
+    is_in_um: bool = False
+    recorded: StatedRecipe = field(default_factory=StatedRecipe)
+
+
+def read_hdf5(file: h5py.File) -> ForeignFile:
+    """Tools are told apart by content, since they all name their files alike."""
+    xy = read_array(file, "coords")
+    if "feats" in file or "patch_embeddings" in file:
+        return _stamp(file, xy)
+    if "features" not in file:
+        held = "tile positions but no features" if xy is not None else "no features"
+        raise TiraError(
+            f"{Path(file.filename).name} holds {held}. Give the files that feature extraction "
+            "wrote: CLAM's are in h5_files, and TRIDENT's in features_<encoder>."
+        )
+    features = read_array(file, "features")
+    if features.ndim == 3:
+        return ForeignFile("UNI2-h release", features, xy)
+    about = {} if xy is None else dict(file["coords"].attrs)
+    encoder = _encoder(file["features"].attrs.get("encoder"))
+    if "patch_size_level0" in about:
+        # True microns are not stored, so this is the nominal field: 256 px at 20x are 128 um.
+        tile_um = float(about["patch_size"] * _UM_PER_PX_AT_1X / about["target_magnification"])
+        recorded = StatedRecipe(encoder, round(tile_um, 1))
+        return ForeignFile(
+            "TRIDENT", features, xy, int(about["patch_size_level0"]), False, recorded
+        )
+    tile_px = round(about.get("patch_size", 0) * np.ravel(about.get("downsample", 0))[0])
+    return ForeignFile("CLAM", features, xy, int(tile_px), False, StatedRecipe(encoder))
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _encoder(value: Any) -> str | None:
+    # Some versions of STAMP end the name with a hash of their own code.
+    name = re.sub(r"-[0-9a-f]{8}$", "", _text(value).lower())
+    return None if name in ("none", "") else _ENCODER_NAMES.get(name, name)
+
+
+def _stamp(file: h5py.File, xy: Any) -> ForeignFile:
+    about, path = dict(file.attrs), Path(file.filename)
+    if (kind := _text(about.get("feat_type", "tile"))) != "tile":
+        raise TiraError(f"{path.name} holds features of a whole {kind}. Give those of its tiles.")
+    features = read_array(file, "feats" if "feats" in file else "patch_embeddings")
+    if "tile_size_um" in about or _text(about.get("unit")) == "um":
+        tile_um = float(about["tile_size_um" if "tile_size_um" in about else "tile_size"])
+        recorded = StatedRecipe(_encoder(about.get("extractor")), round(tile_um, 1))
+        return ForeignFile("STAMP", features, xy, 0, True, recorded)
+    if "extractor" not in about and (xy is None or step_of(xy) != _STAMP_TILE_PX):
+        return ForeignFile("STAMP", features, xy)
+    if "augmented" in file:
+        plain = ~read_array(file, "augmented").astype(bool)
+        features, xy = features[plain], xy if xy is None else xy[plain]
+    return _stamp_1(path, features, xy)
+
+
+def _stamp_1(path: Path, features: Any, xy: Any) -> ForeignFile:
+    """Its coordinates count pixels of the resampled slide, which only a file beside it explains."""
+    beside = path.with_name("info.json")
+    info = json.loads(beside.read_bytes()) if beside.is_file() else {}
+    is_normalized = info.get("normalized", path.parent.name.startswith("STAMP_macenko"))
+    tile_um = float(info["microns"]) if "microns" in info else None
+    recorded = StatedRecipe(tile_um=tile_um, color="macenko" if is_normalized else None)
+    tile_px = int(np.ravel(info.get("patch_size", _STAMP_TILE_PX))[0])
+    return ForeignFile(STAMP_1, features, xy, tile_px, True, recorded)
+
+
+def read_pt(path: Path) -> ForeignFile:
+    """A tensor or an array, bare or in a dict. Nothing else is unpickled."""
+    import torch
+
+    if path.stat().st_size > MAX_ARRAY_BYTES:
+        raise TiraError(f"{path.name} is over the limit of {MAX_ARRAY_BYTES >> 30} GB.")
+    try:
+        with torch.serialization.safe_globals(_numpy_parts()):
+            saved = torch.load(path, "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
+        raise TiraError(
+            f"{path.name} is damaged, or holds objects other than tensors and arrays, which are "
+            "not loaded because they could run code."
+        ) from error
+    parts = saved if isinstance(saved, Mapping) else {"features": saved}
+    features, xy = (
+        part.detach().float().numpy() if isinstance(part, torch.Tensor) else part
+        for part in (parts.get("features", parts.get("feats")), parts.get("coords"))
+    )
+    if features is None:
+        raise TiraError(
+            f"{path.name} has no 'features'. It has: {', '.join(map(str, parts))[:200]}."
+        )
+    return ForeignFile(".pt", np.asarray(features), xy if xy is None else np.asarray(xy))
+
+
+def _numpy_parts() -> list[Any]:
+    """What a pickled array of numbers is rebuilt with, under NumPy 2's names and NumPy 1's."""
+    rebuilders = [np.empty(0).__reduce__()[0], np.int64().__reduce__()[0]]
+    old_names = [(one, f"numpy.core.multiarray.{one.__name__}") for one in rebuilders]  # type: ignore[union-attr]
+    kinds = {type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]}
+    return [np.ndarray, np.dtype, *rebuilders, *old_names, *kinds]
+
+
+def step_of(xy: Any) -> float:
+    """The commonest distance from a tile to the next in its row or column; 0 if there is none."""
+    steps = []
+    for along, across in ((0, 1), (1, 0)):
+        moves = np.diff(xy[np.lexsort((xy[:, along], xy[:, across]))].astype(float), axis=0)
+        steps.append(moves[(moves[:, across] == 0) & (moves[:, along] > 0), along])
+    values, counts = np.unique(np.concatenate(steps), return_counts=True)
+    return float(values[counts.argmax()]) if len(values) else 0.0
+
+
+def foreign_bag(file: ForeignFile, path: Path, stated: StatedRecipe) -> Bag:
+    """The file's tiles in reading order, which TransMIL needs, under a complete recipe."""
+    features, xy = _checked(file, path.name)
+    recorded, width = file.recorded, features.shape[1]
+    if _CLASS_TOKEN_WIDTHS.get(recorded.encoder or "") == width:
+        recorded = replace(recorded, pooling="class")
+    recipe = complete_recipe(recorded, stated, width, file.layout, path.name)
+    tiling = Tiling(len(features), len(features))
+    if xy is not None:
+        order = np.lexsort(xy.T)
+        features, xy = features[order], xy[order]
+        if file.is_in_um:
+            scale = recipe.tile_um / file.tile_px if file.tile_px else 1.0
+            tiling = replace(tiling, xy_um=xy * scale)
+        else:
+            tile_px = file.tile_px or round(step_of(xy))
+            tiling = replace(tiling, xy_px=np.rint(xy).astype(np.int64), tile_px=tile_px)
+    return Bag(path.stem, features, recipe, tiling, UNKNOWN, layout=file.layout)
+
+
+def _checked(file: ForeignFile, name: str) -> tuple[Floats, Floats | None]:
+    features, xy = (
+        array[0] if array is not None and array.ndim == 3 and len(array) == 1 else array
+        for array in (file.features, file.xy)
+    )
+    if not features.size:
+        raise TiraError(f"{name} holds no tiles: its tool found no tissue.")
+    if features.ndim != 2 or features.dtype.kind != "f":
+        raise TiraError(
+            f"{name} holds {features.dtype} values of shape {features.shape}, not a row of "
+            "features for each tile. Slide-level features cannot be used."
+        )
+    if not np.isfinite(features).all():
+        raise TiraError(f"Some of the features of {name} are not finite. Extract them again.")
+    if xy is not None:
+        is_sound = xy.shape == (len(features), 2) and xy.dtype.kind in "iuf"
+        if not is_sound or not (np.abs(xy) < _MAX_COORDINATE).all():
+            raise TiraError(f"The coordinates of {name} do not give each tile an x and a y.")
+        # Some scripts write zeros where they have no positions.
+        xy = xy.astype(np.float64) if len(xy) == 1 or np.ptp(xy, axis=0).any() else None
+    return features.astype(np.float32, copy=False), xy

@@ -1,0 +1,86 @@
+"""Laying a feature file's tiles on its slide, and making sure that it is that slide."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tira_engine.arrays import Floats, Ints
+from tira_engine.bags.bag import Bag, SlideSource
+from tira_engine.bags.foreign import STAMP_1
+from tira_engine.bags.options import EmbedOptions
+from tira_engine.cache import content_digest
+from tira_engine.errors import TiraError
+from tira_engine.slides.grid import Grid, read_overview
+from tira_engine.slides.mask import OVERVIEW_MPP, tissue_mask
+from tira_engine.slides.opening import open_slide
+from tira_engine.slides.resolution import resolve
+from tira_engine.slides.slide import Slide
+
+_MIN_SHARE_ON_TISSUE = 0.7
+# Nominal sizes, such as 256 px at 20x, are this far from true ones on some scanners.
+_TILE_SIZE_RANGE = (0.75, 1.33)
+_MASK_TILE_UM = 112.0
+
+
+def in_pixels(bag: Bag, mpp: float) -> Bag:
+    """Positions that a file gives in microns, as level-0 pixels of a slide of this resolution."""
+    if bag.tiling.xy_um is None:
+        return bag
+    xy_px, tile_px = np.rint(bag.tiling.xy_um / mpp).astype(np.int64), bag.recipe.tile_um / mpp
+    return replace(bag, tiling=replace(bag.tiling, xy_px=xy_px, tile_px=round(tile_px), xy_um=None))
+
+
+def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
+    with open_slide(path) as slide:
+        digest = content_digest(slide.files(), remember=options.use_cache)
+        if source := bag.tiling.slide:
+            if source.digest != digest:
+                raise TiraError(
+                    f"The features of {bag.name} are of another slide than {path.name}."
+                )
+            moved = replace(source, path=str(slide.path.resolve()))
+            return replace(bag, tiling=replace(bag.tiling, slide=moved))
+        resolution = resolve(path.name, slide.recorded, options.mpp)
+        bag = in_pixels(bag, resolution.mpp)
+        if bag.tiling.xy_px is None:
+            raise TiraError(f"{bag.name} has no tile positions, so it cannot be shown on a slide.")
+        tile_px = _tile_px(bag, resolution.mpp)
+        xy_px = _on_tissue(bag, bag.tiling.xy_px, tile_px, slide, resolution.mpp)
+        grid = Grid(tile_px, resolution.mpp, slide.size.width_px, slide.size.height_px)
+        source = SlideSource(
+            str(slide.path.resolve()), digest, grid, resolution.source, slide.bounds_origin_px
+        )
+    return replace(bag, tiling=replace(bag.tiling, xy_px=xy_px, tile_px=tile_px, slide=source))
+
+
+def _tile_px(bag: Bag, mpp: float) -> int:
+    """The file's own tile side, which must be about what its recipe says."""
+    expected_px, own_px = bag.recipe.tile_um / mpp, bag.tiling.tile_px
+    if own_px and not _TILE_SIZE_RANGE[0] <= own_px / expected_px <= _TILE_SIZE_RANGE[1]:
+        raise TiraError(
+            f"The tiles of {bag.name} lie {own_px} px apart, which on this slide is "
+            f"{own_px * mpp:.0f} um, but their recipe says {bag.recipe.tile_um:g} um. Check the "
+            "recipe, the slide and its resolution."
+        )
+    return own_px or round(expected_px)
+
+
+def _on_tissue(bag: Bag, xy_px: Ints, tile_px: int, slide: Slide, mpp: float) -> Ints:
+    grid = Grid.over(slide.size, mpp, _MASK_TILE_UM)
+    cell_px = round(grid.tile_um / OVERVIEW_MPP)
+    mask = tissue_mask(read_overview(slide, grid, cell_px), cell_px, grid.tile_mm2)
+
+    def share(corners_px: Ints) -> float:
+        centers: Floats = corners_px + tile_px / 2
+        cells = grid.cells_at(centers)
+        cells = cells[((cells >= 0) & (cells < grid.shape)).all(axis=1)]
+        return float(mask[tuple(cells.T)].sum() / len(corners_px))
+
+    best = max([xy_px, xy_px[:, ::-1]] if bag.layout == STAMP_1 else [xy_px], key=share)
+    if share(best) < _MIN_SHARE_ON_TISSUE:
+        raise TiraError(
+            f"Only {share(best):.0%} of the tiles of {bag.name} lie on the tissue of "
+            f"{slide.path.name}. They are of another slide, or are not in its level-0 pixels."
+        )
+    return best

@@ -1,0 +1,153 @@
+"""Doing the same work on many items: here, one after another, or spread with Dask."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from tira_engine.errors import TiraError, explain
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONNECT_TIMEOUT_S = 15
+_LOOPBACK = "127.0.0.1"
+# Torch's seed and thread count belong to the process, so a worker takes one item at a time.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """So many local `workers`, or those of a `scheduler`: its address or its scheduler file."""
+
+    workers: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.workers is None) == (self.scheduler is None):
+            raise TiraError("Give either --workers or --scheduler.")
+
+
+def run_each(
+    work: Callable[[T], R], items: Sequence[T], cluster: Cluster | None = None
+) -> Iterator[tuple[T, R | TiraError]]:
+    """Each item with its outcome, as it ends. An item that fails does so alone."""
+    if cluster is None or not items:
+        yield from ((item, _attempt(work, item)) for item in items)
+        return
+    with _connected(cluster) as client:
+        shared = client.submit(_Boxed(work).open, pure=False)
+        suspects = []
+        for item, outcome in _spread(client, shared, items):
+            if outcome is _KILLED:
+                suspects.append(item)
+            else:
+                yield item, outcome
+        # Dask blames every item that a dying worker held, so each gets another try on its own.
+        for suspect in suspects:
+            yield from _spread(client, shared, [suspect])
+
+
+_KILLED = TiraError("Every worker that tried it died. It may need more memory than they have.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Boxed:
+    """Keeps Dask from looking inside a value for parts of its graph."""
+
+    value: Any
+
+    def open(self) -> Any:
+        return self.value
+
+    def attempt_with(self, work: Callable[[Any], Any]) -> Any:
+        with _ONE_AT_A_TIME:
+            return _attempt(work, self.value)
+
+
+def _attempt(work: Callable[[T], R], item: T) -> R | TiraError:
+    try:
+        return work(item)
+    except Exception as error:
+        if os.environ.get("TIRA_DEBUG"):
+            raise
+        return TiraError(explain(error))
+
+
+def _spread(client: Any, work: Any, items: Sequence[T]) -> Iterator[tuple[T, Any]]:
+    from distributed import KilledWorker, as_completed
+
+    futures = {client.submit(_Boxed(item).attempt_with, work, pure=False): item for item in items}
+    for future in as_completed(list(futures)):
+        try:
+            outcome = future.result()
+        except KilledWorker:
+            outcome = _KILLED
+        yield futures.pop(future), outcome
+        # Were the result kept on its worker, that worker's death would have it computed again.
+        future.release()
+
+
+@contextmanager
+def _connected(cluster: Cluster) -> Iterator[Any]:
+    from distributed import Client
+
+    with ExitStack() as stack:
+        where: Any = cluster.scheduler or stack.enter_context(_local(cluster.workers or 1))
+        key = "scheduler_file" if str(where).endswith(".json") else "address"
+        try:
+            client = Client(**{key: where}, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise TiraError(f"No Dask scheduler answers at {where}. Check --scheduler.") from error
+        yield stack.enter_context(client)
+
+
+def worker_environments(workers: int, gpus: Sequence[str], cores: int) -> list[dict[str, str]]:
+    """Each local worker's share of the cores, and its own GPU, taking them in turn."""
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(max(1, cores // workers)))
+    return [
+        threads | ({"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {})
+        for number in range(workers)
+    ]
+
+
+def _visible_gpus() -> list[str]:
+    import torch
+
+    count = torch.cuda.device_count()
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+@contextmanager
+def _local(workers: int) -> Iterator[Any]:
+    """Processes that listen on loopback alone, with keys of their own: a login node is shared."""
+    import dask
+    from dask.system import CPU_COUNT
+    from distributed import Nanny, Scheduler, Security, SpecCluster
+
+    security = Security.temporary()
+    common = {"host": _LOOPBACK, "protocol": "tls", "security": security, "dashboard": False}
+    common["dashboard_address"] = f"{_LOOPBACK}:0"
+    worker = common | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.ERROR}
+    specs = {
+        number: {"cls": Nanny, "options": worker | {"env": environment}}
+        for number, environment in enumerate(
+            worker_environments(workers, _visible_gpus(), CPU_COUNT)
+        )
+    }
+    settings: dict[str, Any] = {
+        "distributed.scheduler.http.routes": [],
+        "distributed.worker.http.routes": [],
+        "distributed.worker.profile.enabled": False,
+        "distributed.nanny.pre-spawn-environ": {},
+    }
+    scheduler = {"cls": Scheduler, "options": common}
+    with (
+        dask.config.set(settings),
+        SpecCluster(specs, scheduler, security=security, silence_logs=logging.ERROR) as cluster,
+    ):
+        yield cluster

@@ -1,0 +1,98 @@
+"""A study's tables and figures as files, and as one page that needs no network."""
+
+import base64
+from collections.abc import Sequence
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+
+import pandas as pd
+
+from tira_engine.export.figures import write_figure
+from tira_engine.export.report import REPORT_FILE, TEMPLATES
+from tira_engine.files import write_text
+from tira_engine.models.card import read_model_card
+from tira_engine.study.figures import StudyFigure
+from tira_engine.study.results import NAMES, Results
+from tira_engine.study.tables import StudyTable
+from tira_engine.tables import write_table
+
+_SHOUTED = {"msi": "MSI", "tmb": "TMB", "ece": "ECE", "brier": "Brier"}
+Grid = list[list[str]]
+
+
+def write_study(
+    results: Results,
+    tables: Sequence[StudyTable],
+    figures: Sequence[StudyFigure],
+    notes: Sequence[str],
+    out: Path,
+) -> Path:
+    """Write everything, and return the report. What an earlier design left here is removed."""
+    tables = [*tables, _patients(results), _models(results, out)]
+    write_table(results.metrics, out / "metrics.csv")
+    pictures = {}
+    parts: list[StudyTable | StudyFigure] = [*tables, *figures]
+    for part in parts:
+        for suffix in ("csv", "png"):
+            (out / f"{part.name}.{suffix}").unlink(missing_ok=True)
+        if not part.rows.empty:
+            write_table(part.rows, out / f"{part.name}.csv")
+        if isinstance(part, StudyFigure) and part.figure is not None:
+            write_figure(part.figure, path := out / f"{part.name}.png")
+            pictures[part.name] = base64.b64encode(path.read_bytes()).decode()
+    page = TEMPLATES.get_template("study.html").render(
+        plan=results.plan,
+        tables=[(table, _grid(table)) for table in tables],
+        figures=[(figure, pictures.get(figure.name)) for figure in figures],
+        notes=notes,
+        version=version("napari-tira"),
+        today=date.today().isoformat(),
+    )
+    write_text(out / REPORT_FILE, page)
+    return out / REPORT_FILE
+
+
+def _patients(results: Results) -> StudyTable:
+    columns = ["encoder", "cohort", "task", "patients", "positives"]
+    return StudyTable("patients", "Patients", results.metrics[columns].drop_duplicates())
+
+
+def _models(results: Results, out: Path) -> StudyTable:
+    rows = [
+        {
+            "encoder": run.transfer.encoder,
+            "source": run.transfer.source,
+            "model": NAMES[run.variant],
+            "model_id": read_model_card(run.model_folder).weights_id,
+            "folder": run.model_folder.relative_to(out).as_posix(),
+        }
+        for run in results.runs
+        if not run.validation
+    ]
+    return StudyTable("models", "Models, for tira view --model", pd.DataFrame(rows))
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return "" if pd.isna(value) else f"{value:.3f}"
+    return _SHOUTED.get(str(value), str(value))
+
+
+def _grid(table: StudyTable) -> Grid:
+    """The table as rows of text under a header, each in the order of its first appearance."""
+    if table.rows.empty:
+        return []
+    records = table.rows.to_dict("records")
+    if not table.across:
+        return [list(table.rows.columns), *([_text(v) for v in row.values()] for row in records)]
+    cells: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in records:
+        spread = "" if pd.isna(row["low"]) else f" ({row['low']:.3f} to {row['high']:.3f})"
+        line = cells.setdefault(tuple(_text(row[key]) for key in table.down), {})
+        line["\n".join(_text(row[key]) for key in table.across)] = _text(row["value"]) + spread
+    found = list(dict.fromkeys(column for line in cells.values() for column in line))
+    groups = [column.split("\n")[0] for column in found]
+    columns = sorted(found, key=lambda column: groups.index(column.split("\n")[0]))
+    body = ([*keys, *(line.get(column, "") for column in columns)] for keys, line in cells.items())
+    return [[*table.down, *columns], *body]

@@ -1,0 +1,82 @@
+"""The finished runs' scores, joined to their labels."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import pandas as pd
+
+from tira_engine.cohorts.cases import Cohort
+from tira_engine.cohorts.labels import Labels
+from tira_engine.cohorts.scores import ScoredCohort, read_scores
+from tira_engine.evaluation.comparison import metric_rows
+from tira_engine.study.plan import RANDOM_REFERENCE, Plan
+from tira_engine.study.runs import Run
+
+NAMES = {
+    "abmil": "ABMIL",
+    "clam": "CLAM-SB",
+    "transmil": "TransMIL",
+    "cascade": "CasNet-style cascade",
+    "ilra": "ILRA",
+    "tira": "TIRA",
+    "biology-attention": "TIRA without biology-guided attention",
+    "suppression": "TIRA without direction suppression",
+    "mmd": "TIRA without MMD",
+    "topology": "TIRA without topology supervision",
+    RANDOM_REFERENCE: "TIRA with a random reference",
+}
+SOURCE_CV = "Source CV"
+
+
+class Results:
+    def __init__(self, plan: Plan, runs: Iterable[Run]) -> None:
+        self.plan = plan
+        self.runs = sorted(runs, key=lambda run: list(NAMES).index(run.variant))
+        self._scores = {
+            (run, name): read_scores(
+                path, _labels(run.transfer.targets.get(name, run.transfer.data.cohort))
+            )
+            for run in self.runs
+            for name, path in run.score_files().items()
+        }
+
+    def find(self, variant: str, source: str | None = None) -> Run | None:
+        """The plain run on the primary encoder, by default from the primary source."""
+        wanted = (variant, "", self.plan.encoder, source or self.plan.source)
+        keyed = {
+            (r.variant, r.validation, r.transfer.encoder, r.transfer.source): r for r in self.runs
+        }
+        return keyed.get(wanted)
+
+    def scores(
+        self, variants: Sequence[str], cohort: str, source: str | None = None
+    ) -> dict[str, ScoredCohort]:
+        """By the readable name of each of these variants that was run."""
+        runs = (self.find(variant, source) for variant in variants)
+        return {NAMES[run.variant]: self._scores[run, cohort] for run in runs if run}
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """Every measure of every run on every cohort."""
+        rows = [
+            _about(self.plan, run, cohort) | row
+            for (run, cohort), scores in self._scores.items()
+            for row in metric_rows({NAMES[run.variant]: scores})
+        ]
+        return pd.DataFrame(rows)
+
+
+def _labels(cohort: Cohort) -> Labels:
+    return Labels({case.patient.id.casefold(): case.patient for case in cohort.cases}, {})
+
+
+def _about(plan: Plan, run: Run, cohort: str) -> dict[str, object]:
+    source = run.transfer.source
+    return {
+        "encoder": run.transfer.encoder,
+        "source": source,
+        "model": NAMES[run.variant],
+        "validation": run.validation or "paper",
+        "cohort": cohort,
+        "shift": SOURCE_CV if cohort == source else plan.shift(source, cohort),
+    }

@@ -1,0 +1,143 @@
+"""The models of a study. Each has a folder that is named for all that went into it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+from filelock import FileLock
+
+from tira_engine.cache import key_of
+from tira_engine.cohorts.cases import Case, Cohort
+from tira_engine.files import safe_name
+from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE
+from tira_engine.models.folder import Model, load_model
+from tira_engine.progress import OnProgress, quiet
+from tira_engine.study.inputs import Inputs, Transfer
+from tira_engine.study.plan import RANDOM_REFERENCE, Plan
+from tira_engine.study.scoring import score_cases
+from tira_engine.tables import write_table
+from tira_engine.training.data import TrainingData
+from tira_engine.training.ensemble import train
+from tira_engine.training.settings import TrainSettings
+from tira_engine.training.stage2 import assign_folds
+
+# The paper compares these two closely, and runs no other method on its further sources.
+PAIR = ("tira", "abmil")
+_NEEDS_REFERENCE = ("suppression", "mmd", RANDOM_REFERENCE)
+
+
+def file_stamps(cases: Sequence[Case]) -> list[object]:
+    stats = ((case, path, path.stat()) for case in cases for path in case.files)
+    return [(c.patient.id, path.name, stat.st_size, stat.st_mtime_ns) for c, path, stat in stats]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One variant on one transfer. With `validation`, the whole pipeline is cross-validated."""
+
+    transfer: Transfer
+    variant: str
+    settings: TrainSettings
+    folder: Path
+    validation: str = ""
+
+    def __str__(self) -> str:
+        parts = (self.transfer.encoder, self.transfer.source, self.variant, self.validation)
+        return ", ".join(part for part in parts if part)
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / safe_name(self.variant)
+
+    def score_files(self) -> dict[str, Path]:
+        """By cohort, beginning with the source's own held-out scores."""
+        if self.validation:
+            return {self.transfer.source: self.folder / OUT_OF_FOLD_FILE}
+        targets = {
+            name: self.folder / f"{safe_name(name)}-{key_of(file_stamps(cohort.cases))[:8]}.csv"
+            for name, cohort in self.transfer.targets.items()
+        }
+        return {self.transfer.source: self.model_folder / OUT_OF_FOLD_FILE} | targets
+
+    def is_finished(self) -> bool:
+        return all(path.is_file() for path in self.score_files().values())
+
+    def finish(self, on_progress: OnProgress = quiet) -> None:
+        """Do what is missing. A second process that wants the same run waits for this one."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            if not self.is_finished():
+                (self._cross_validate if self.validation else self._transfer)(on_progress)
+
+    def _model(self, data: TrainingData, folder: Path, on_progress: OnProgress) -> Model:
+        if (folder / MODEL_FILE).is_file():
+            return load_model(folder)
+        about = f"Trained on {self.transfer.source} in a study."
+        return train(data, folder, self.settings, description=about, on_progress=on_progress)
+
+    def _transfer(self, on_progress: OnProgress) -> None:
+        data, files = self.transfer.data, self.score_files()
+        model = self._model(data, self.model_folder, on_progress)
+        for name, cohort in self.transfer.targets.items():
+            if not files[name].is_file():
+                scores = score_cases(
+                    model,
+                    cohort.cases,
+                    data,
+                    self.settings,
+                    on_progress,
+                    with_interface=self.variant in PAIR,
+                )
+                write_table(scores, files[name])
+
+    def _cross_validate(self, on_progress: OnProgress) -> None:
+        """Each outer fold is new to the direction, to stage 1 and to the choice of checkpoints."""
+        data, parts = self.transfer.data, []
+        by_hospital = self.validation == "hospital"
+        outer = replace(self.settings, split_by="hospital" if by_hospital else "patient")
+        folds = assign_folds([case.patient for case in data.cohort.cases], outer).tolist()
+        for fold in sorted(set(folds)):
+            inside, held_out = (
+                tuple(
+                    c for c, f in zip(data.cohort.cases, folds, strict=True) if (f == fold) == out
+                )
+                for out in (False, True)
+            )
+            folder = self.folder / f"outer-{fold + 1}"
+            model = self._model(replace(data, cohort=Cohort(inside)), folder, on_progress)
+            scores = score_cases(model, held_out, data, self.settings, on_progress)
+            parts.append(scores[["patient", "msi", "tmb"]].assign(fold=fold + 1))
+        write_table(pd.concat(parts), self.folder / OUT_OF_FOLD_FILE)
+
+
+def planned_runs(plan: Plan, inputs: Inputs, out: Path) -> Iterator[Run]:
+    """Every method on every encoder; the rest on the first encoder alone, as in the paper."""
+    pair = [method for method in PAIR if method in plan.methods] or plan.methods[:1]
+    has_reference = plan.sources[plan.source].reference is not None
+    ablations = [a for a in plan.ablations if has_reference or a not in _NEEDS_REFERENCE]
+    for encoder in plan.encoders:
+        transfer = inputs.transfer(encoder, plan.source)
+        yield from (_run(plan, transfer, method, out) for method in dict.fromkeys(plan.methods))
+        if encoder == plan.encoder:
+            if "tira" in plan.methods:
+                yield from (_run(plan, transfer, part, out) for part in dict.fromkeys(ablations))
+            for validation in dict.fromkeys(plan.validation):
+                yield from (_run(plan, transfer, method, out, validation) for method in pair)
+    for source in list(plan.sources)[1:]:
+        transfer = inputs.transfer(plan.encoder, source)
+        yield from (_run(plan, transfer, method, out) for method in pair)
+
+
+def _run(plan: Plan, transfer: Transfer, variant: str, out: Path, validation: str = "") -> Run:
+    data, settings = transfer.data, plan.settings(transfer.source, variant)
+    settings = replace(settings, targets=transfer.selected or settings.targets)
+    data.require_enough_for(settings)
+    patients = [case.patient for case in data.cohort.cases]
+    assign_folds(
+        patients, replace(settings, split_by="hospital") if validation == "hospital" else settings
+    )
+    stamp = key_of(settings, patients, file_stamps(data.cohort.cases), data.identity())
+    name = "-".join(part for part in (variant, validation, stamp[:8]) if part)
+    folder = out / "runs" / safe_name(transfer.encoder) / safe_name(transfer.source) / name
+    return Run(transfer, variant, settings, folder, validation)

@@ -1,0 +1,83 @@
+"""Scoring a cohort as the paper does: one capped bag a patient, with no quality gate."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tira_engine.arrays import Flags
+from tira_engine.bags.bag import Bag
+from tira_engine.cohorts.cases import Case
+from tira_engine.cohorts.scores import ENRICHMENT
+from tira_engine.errors import TiraError
+from tira_engine.models.folder import Model
+from tira_engine.models.signature import bears
+from tira_engine.prediction.ensemble import pooled_tiles, run_ensemble
+from tira_engine.progress import OnProgress, track
+from tira_engine.tasks import TASKS
+from tira_engine.topology.descriptors import describe, interface_measures
+from tira_engine.training.data import TrainingData
+from tira_engine.training.settings import TrainSettings
+from tira_engine.training.store import seeded_draw
+
+
+def score_cases(
+    model: Model,
+    cases: Sequence[Case],
+    data: TrainingData,
+    settings: TrainSettings,
+    on_progress: OnProgress,
+    *,
+    with_interface: bool = False,
+) -> pd.DataFrame:
+    """A score table, which `tira evaluate` reads too. `data` lends its way of reading files."""
+    rows, strangers = [], 0
+    signature = model.card.foreign.signature if model.card.foreign else ()
+    for case in track(cases, "Scoring", on_progress):
+        bags = data.bags(case)
+        strangers += not bears(signature, bags[0].features)
+        rows.append(_row(model, case.patient.id, bags, settings, with_interface))
+    if 2 * strangers > len(cases):
+        raise TiraError(
+            f"The features in {cases[0].files[0].parent} are unrelated to the source's, so they "
+            "are probably another encoder's."
+        )
+    thresholds = {f"{task}_threshold": card.threshold for task, card in model.card.tasks.items()}
+    table = pd.DataFrame(rows, columns=["patient", *TASKS, ENRICHMENT])
+    return table.assign(**thresholds, model_id=model.card.weights_id)
+
+
+def _row(
+    model: Model, patient: str, bags: Sequence[Bag], settings: TrainSettings, with_interface: bool
+) -> dict[str, object]:
+    features = np.concatenate([bag.features for bag in bags])
+    pooled = np.ones(len(features), bool)
+    if model.tissue is not None and settings.pooled_tissue:
+        pooled = pooled_tiles(
+            model.tissue.classifier.probabilities(features), settings.pooled_tissue
+        )
+    if pooled.sum() < (settings.bag_size or 1):
+        return {"patient": patient}
+    size = min(settings.max_tiles, settings.bag_size or settings.max_tiles)
+    rows = np.flatnonzero(pooled)[seeded_draw(int(pooled.sum()), size, settings.seed, patient)]
+    output = run_ensemble(model, features[rows], with_evidence=False)
+    scores: dict[str, object] = {
+        task: output.folds[:, TASKS.index(task)].mean() for task in model.card.tasks
+    }
+    enrichment = math.nan
+    if with_interface and (interface := _interface(model, bags)) is not None:
+        drawn = interface_measures(interface[rows], output.attention, None)[ENRICHMENT]
+        # The paper's measure is against all tiles, and not only the pooled ones.
+        enrichment = drawn * (interface[pooled].mean() / (interface.mean() or 1))
+    return {"patient": patient, **scores, ENRICHMENT: enrichment}
+
+
+def _interface(model: Model, bags: Sequence[Bag]) -> Flags | None:
+    """Found slide by slide and before the cap, since thinning widens every neighborhood."""
+    if model.tissue is None:
+        return None
+    classes = model.tissue.classifier.probabilities
+    found = [describe(classes(bag.features), bag.tiling.topology_xy).interface for bag in bags]
+    known = [flags for flags in found if flags is not None]
+    return np.concatenate(known) if len(known) == len(found) else None
