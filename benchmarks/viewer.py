@@ -1,28 +1,30 @@
-"""How long the viewer takes to answer, and the longest that its window stands still meanwhile.
+"""The viewer on a 100,000 x 80,000 slide against napari-wsi, and the window's pauses in use.
 
-    xvfb-run -a -s '-screen 0 1920x1080x24' python benchmarks/viewer.py SLIDE
-
-Run `tira predict` on the slide first, so that its embeddings are cached.
+A zoom step lasts until the sharp picture has been drawn. A pause is the longest time for which the
+window handles no event.
 """
 
-import os
-import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from qtpy.QtCore import QEventLoop, QTimer
+from harness import apart
+from samples import COLON, huge
 
-from napari_tira.launch import open_window
+_SLIDE_PX_A_SCREEN_PX = (60, 30, 15, 7.5, 3.8, 1.9, 1)
 
 
-def timed(name: str, action, is_done) -> None:
-    loop, timer, ticks = QEventLoop(), QTimer(), [time.perf_counter()]
+def timed(action, is_done) -> tuple[float, float]:
+    """Seconds until it is done and drawn, and the longest pause meanwhile."""
+    from qtpy.QtCore import QEventLoop, QTimer
+
+    loop, timer, ticks, calm = QEventLoop(), QTimer(), [time.perf_counter()], []
 
     def tick() -> None:
         ticks.append(time.perf_counter())
-        if is_done():
+        is_calm = ticks[-1] - ticks[-2] < 0.02 and is_done()
+        calm[:] = [*calm, ticks[-1]] if is_calm else []
+        if len(calm) == 10:
             loop.quit()
 
     timer.timeout.connect(tick)
@@ -30,10 +32,51 @@ def timed(name: str, action, is_done) -> None:
     action()
     loop.exec()
     timer.stop()
-    print(f"{name}: {ticks[-1] - ticks[0]:.2f} s; longest pause {np.diff(ticks).max():.2f} s")
+    return round(calm[0] - ticks[0], 2), round(float(np.diff(ticks).max()), 2)
 
 
-def main(slide: Path) -> None:
+def zoom_steps(viewer, slide: int = 0) -> dict:
+    layer, camera = viewer.layers[slide], viewer.scene.camera
+
+    def zoom(step: float) -> None:
+        camera.center = layer.scale * (40_000 + 300 * step, 30_000)
+        camera.zoom = 1 / step / layer.scale[0]
+
+    steps = [timed(lambda s=s: zoom(s), lambda: layer.loaded) for s in _SLIDE_PX_A_SCREEN_PX]
+    return {"worst_zoom_s": max(s for s, _ in steps), "worst_pause_s": max(p for _, p in steps)}
+
+
+def sized(viewer) -> list[int]:
+    """Give both programs a canvas of one size, whatever is docked beside it."""
+    viewer.window.resize(1900, 1050)
+    viewer.window._qt_viewer.canvas.native.setFixedSize(1100, 950)
+    timed(lambda: None, lambda: True)
+    return list(viewer.canvas.size)
+
+
+def ours(slide: str) -> dict:
+    from napari_tira.launch import open_window
+
+    viewer, panel = open_window()
+    timed(lambda: None, lambda: not panel.session.loading.is_busy)
+    sized(viewer)
+    opening = timed(lambda: panel.session.open(Path(slide)), lambda: panel.session.opened)
+    return {"open_s": opening[0], **zoom_steps(viewer)}
+
+
+def peer(slide: str) -> dict:
+    import napari
+    from napari_wsi.backends.openslide import OpenSlideStore
+
+    viewer = napari.Viewer()
+    sized(viewer)
+    opening = timed(lambda: OpenSlideStore(slide).to_viewer(viewer), lambda: True)
+    return {"open_s": opening[0], **zoom_steps(viewer)}
+
+
+def in_use(slide: str) -> dict:
+    from napari_tira.launch import open_window
+
     viewer, panel = open_window()
     session = panel.session
 
@@ -45,20 +88,29 @@ def main(slide: Path) -> None:
         corners = np.array([[0, 0], [size.height_px / 3, size.width_px / 2]])
         viewer.layers["Include region"].add_rectangles(corners)
 
-    timed("Load the model", lambda: None, is_idle)
-    timed("Open the slide", lambda: session.open(slide), is_idle)
-    timed("Predict from the cache", session.predict, lambda: session.result)
-    timed("Take the drawing tool", lambda: session.regions.draw("Include", session.mpp), is_idle)
-    timed("Score a region", draw, lambda: session.result and session.result.tiling.is_region)
-    opened = session.opened
-    timed(
-        "Reopen with its result", lambda: session.open(slide), lambda: session.opened is not opened
-    )
+    steps = {
+        "Start": (lambda: None, is_idle),
+        "Open the slide": (lambda: session.open(Path(slide)), is_idle),
+        "Predict": (session.predict, is_idle),
+        "Clear the overlays": (lambda: session.set_mpp(0.5), is_idle),
+        "Predict from the cache": (session.predict, is_idle),
+        "Take the drawing tool": (lambda: session.regions.draw("Include", session.mpp), is_idle),
+        "Score a region": (draw, lambda: session.result and session.result.tiling.is_region),
+        "Reopen with its result": (lambda: session.open(Path(slide)), is_idle),
+    }
+    found = {name: timed(*step) for name, step in steps.items()}
     panel.shut_down()
-    viewer.close()
+    return found
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["XDG_CONFIG_HOME"] = os.environ["TIRA_DATA_DIR"] = folder
-        main(Path(sys.argv[1]))
+def main(slides: Path, work: Path) -> None:
+    slide = huge(slides, work)
+    print("napari-tira", tira := apart(ours, slide, screen=True), flush=True)
+    print("napari-wsi", wsi := apart(peer, slide, peer="napari-wsi", screen=True))
+    print(
+        f"Worst zoom step {wsi['worst_zoom_s'] / tira['worst_zoom_s']:.1f} times faster, in "
+        f"{tira['peak_mb'] / wsi['peak_mb']:.2f} of the memory",
+        flush=True,
+    )
+    for name, figures in apart(in_use, slides / COLON, screen=True).items():
+        print(f"{name} (seconds, longest pause): {figures}")

@@ -93,10 +93,10 @@ def _demo_to_files(slide: Path, out: Path) -> None:
     from tira_engine.batch import PredictJob
     from tira_engine.export.pictures import write_contact_sheet
     from tira_engine.files import safe_name
-    from tira_engine.models.folder import load_model
+    from tira_engine.models.card import read_model_card
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
 
-    if score_all([Input.at(slide)], PredictJob(load_model(), out)):
+    if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out)):
         raise typer.Exit(1)
     result = read_result(out / safe_name(Input.at(slide).name) / RESULT_FILE)
     if result.tiling.count:

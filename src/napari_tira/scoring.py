@@ -1,6 +1,5 @@
 """The work that the panel runs in the background: one slide, or all that are waiting."""
 
-import functools
 import sys
 import threading
 from dataclasses import dataclass, replace
@@ -31,18 +30,6 @@ def _keep_triton_out() -> None:
         sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
 
 
-@functools.lru_cache(maxsize=1)
-def _loaded(folder: str, card_json: str) -> "Model":
-    _keep_triton_out()
-    # torch takes seconds to import, which must not happen on the window's thread.
-    from tira_engine.models.folder import load_model
-
-    model = load_model(folder)
-    if model.card.model_dump_json() != card_json:
-        raise TiraError(f"The model in {folder} has changed since it was loaded. Load it again.")
-    return model
-
-
 @dataclass(frozen=True)
 class Features:
     """A feature file of the open slide, and its recipe if the user has had to state one."""
@@ -60,10 +47,20 @@ class Scorer:
     worklist: Worklist
 
     def model(self) -> "Model":
-        return _loaded(self.folder, self.card.model_dump_json())
+        _keep_triton_out()
+        # torch takes seconds to import, which must not happen on the window's thread.
+        from tira_engine.models.folder import model_of
+
+        return model_of(self.folder, self.card)
 
     def _predict(
-        self, entry: Entry, link: Link, region: Region | None, features: Features | None = None
+        self,
+        entry: Entry,
+        link: Link,
+        region: Region | None = None,
+        features: Features | None = None,
+        *,
+        is_shown: bool = True,
     ) -> Prediction:
         model = self.model()
         from tira_engine.prediction.pipeline import Watch, predict
@@ -73,7 +70,8 @@ class Scorer:
             item = Input(features.path, entry.name, "features", slide=entry.path)
         stated = features.stated if features else None
         options = EmbedOptions(mpp=entry.mpp, region=region, stated=stated)
-        return predict(item, model, options, watch=Watch(link.report, link.share, link.stop))
+        watch = Watch(link.report, link.share if is_shown else None, link.stop)
+        return predict(item, model, options, watch=watch)
 
     def score(
         self, entry: Entry, region: Region | None, features: Features | None, link: Link
@@ -109,7 +107,7 @@ class Scorer:
         # A model that cannot be loaded ends the run, and is not blamed on each slide.
         stamp, _ = file_stamp(entry.path), self.model()
         try:
-            result = self._predict(entry, Link(link.stop, report, lambda _: None), region=None)
+            result = self._predict(entry, replace(link, report=report), is_shown=False)
         except CancelledError:
             return
         except Exception as error:

@@ -18,7 +18,8 @@ from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import DamagedFileError, TiraError
 from tira_engine.export.folder import finished_result, write_slide_folder, write_summary
 from tira_engine.files import safe_name
-from tira_engine.models.folder import Model
+from tira_engine.models.card import ModelCard
+from tira_engine.models.folder import Model, model_of
 from tira_engine.prediction.pipeline import Watch, predict
 from tira_engine.prediction.result import Prediction, TileMaps, failure
 from tira_engine.progress import OnProgress, quiet
@@ -44,20 +45,25 @@ def _is_lasting(tiling: Tiling) -> bool:
 class PredictJob:
     """What is the same for every input of a run."""
 
-    model: Model
+    model_folder: Path | None
+    card: ModelCard
     out: Path
     options: EmbedOptions = field(default_factory=EmbedOptions)
     min_tumor_mm2: float | None = None
     from_bounds_origin: bool = True
 
+    def model(self) -> Model:
+        """Each worker loads its own."""
+        return model_of(self.model_folder, self.card)
+
     def run(self, item: Input, watch: Watch | None = None) -> Prediction:
         """Score one input and write its folder. Returns the result without its tiles."""
-        card = self.model.card.model_dump_json()
+        card = self.card.model_dump_json()
         stamp = _stamp(item, self.options, card, self.min_tumor_mm2, self.from_bounds_origin)
         result = finished_result(self.out, item.name, stamp)
         if result is None or not _is_lasting(result.tiling):
             result = predict(
-                item, self.model, self.options, min_tumor_mm2=self.min_tumor_mm2, watch=watch
+                item, self.model(), self.options, min_tumor_mm2=self.min_tumor_mm2, watch=watch
             )
             write_slide_folder(
                 result,
@@ -77,6 +83,8 @@ def predict_all(
     cluster: Cluster | None = None,
 ) -> Iterator[Prediction]:
     """Yield each result as it is written. The two tables are kept up to date along the way."""
+    # A damaged model ends the run, and is not blamed on each slide.
+    job.model()
     job.out.mkdir(parents=True, exist_ok=True)
     results: dict[Input, Prediction] = {}
     written_at = time.monotonic()
@@ -88,7 +96,7 @@ def predict_all(
     try:
         for item, outcome in run_each(work, inputs, cluster):
             if isinstance(outcome, TiraError):
-                outcome = failure(item.name, item.path, job.model.card, outcome)
+                outcome = failure(item.name, item.path, job.card, outcome)
             results[item] = outcome
             if time.monotonic() - written_at > _SUMMARY_EVERY_S:
                 summarize()

@@ -39,33 +39,30 @@ def run_each(
         yield from ((item, _attempt(work, item)) for item in items)
         return
     with _connected(cluster) as client:
-        shared = client.submit(_Boxed(work).open, pure=False)
         suspects = []
-        for item, outcome in _spread(client, shared, items):
+        for item, outcome in _spread(client, work, items):
             if outcome is _KILLED:
                 suspects.append(item)
             else:
                 yield item, outcome
         # Dask blames every item that a dying worker held, so each gets another try on its own.
         for suspect in suspects:
-            yield from _spread(client, shared, [suspect])
+            yield from _spread(client, work, [suspect])
 
 
 _KILLED = TiraError("Every worker that tried it died. It may need more memory than they have.")
 
 
 @dataclass(frozen=True, eq=False)
-class _Boxed:
-    """Keeps Dask from looking inside a value for parts of its graph."""
+class _Task:
+    """Given as arguments, these would be searched by Dask for parts of its graph."""
 
-    value: Any
+    work: Callable[[Any], Any]
+    item: Any
 
-    def open(self) -> Any:
-        return self.value
-
-    def attempt_with(self, work: Callable[[Any], Any]) -> Any:
+    def run(self) -> Any:
         with _ONE_AT_A_TIME:
-            return _attempt(work, self.value)
+            return _attempt(self.work, self.item)
 
 
 def _attempt(work: Callable[[T], R], item: T) -> R | TiraError:
@@ -77,11 +74,11 @@ def _attempt(work: Callable[[T], R], item: T) -> R | TiraError:
         return TiraError(explain(error))
 
 
-def _spread(client: Any, work: Any, items: Sequence[T]) -> Iterator[tuple[T, Any]]:
+def _spread(client: Any, work: Callable[[T], Any], items: Sequence[T]) -> Iterator[tuple[T, Any]]:
     from distributed import KilledWorker, as_completed
 
-    futures = {client.submit(_Boxed(item).attempt_with, work, pure=False): item for item in items}
-    for future in as_completed(list(futures)):
+    futures = {client.submit(_Task(work, item).run, pure=False): item for item in items}
+    for future in as_completed(list(futures), loop=client.loop):
         try:
             outcome = future.result()
         except KilledWorker:

@@ -19,6 +19,11 @@ def cache_dir() -> Path:
     return Path(os.environ.get("TIRA_CACHE_DIR") or platformdirs.user_cache_dir("napari-tira"))
 
 
+def choices_dir() -> Path:
+    """Where the precision that each encoder proved on this machine is remembered."""
+    return cache_dir() / "precision"
+
+
 def data_dir() -> Path:
     """Where the worklist and the viewer's choices are kept."""
     return Path(os.environ.get("TIRA_DATA_DIR") or platformdirs.user_data_dir("napari-tira"))

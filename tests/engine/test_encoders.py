@@ -1,3 +1,4 @@
+import copy
 import os
 import subprocess
 import sys
@@ -8,12 +9,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from tira_engine import TiraError
 from tira_engine.encoders import runtime
 from tira_engine.encoders.augment import random_view, restain
+from tira_engine.encoders.int8 import quantize
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.network import load_network
+from tira_engine.encoders.precisions import at_precision
+from tira_engine.encoders.tuning import Trial, fastest_faithful
 from tira_engine.encoders.weights import locate_weights
 
 
@@ -41,29 +46,66 @@ def test_the_loader_rebuilds_the_network_that_was_saved(stand_in_files, network,
     assert encode(network, tiles, exact=True)[0] == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize(("fast_s", "expected"), [(0.1, "bf16"), (1.0, "fp32")])
-def test_half_precision_is_taken_only_where_it_is_faster(
-    network, tiles, monkeypatch, fast_s, expected
-):
-    def timed(self, candidate, trial):
-        is_half = candidate.trunk.pos_embed.dtype != torch.float32
-        return self._run(candidate, trial), fast_s if is_half else 1.0
+@pytest.mark.parametrize(
+    ("int8", "bf16", "expected"),
+    [
+        ((0.3, 0), (0.5, 0), "int8"),
+        ((0.5, 0), (0.3, 0), "bf16"),
+        ((0.3, 0), (0.29, 0), "int8"),
+        ((0.3, 0.2), (0.5, 0), "bf16"),
+        ((0.3, np.nan), (0.95, 0), "fp32"),
+        (None, (0.5, 0), "bf16"),
+    ],
+)
+def test_the_fastest_faithful_precision_is_taken(int8, bf16, expected):
+    """Each is its seconds and its error. What tiles share is so large that every cosine passes."""
+    rng = np.random.default_rng(0)
+    wanted, noise = 100 + rng.normal(size=(8, 50)), rng.normal(size=(8, 50))
 
+    def run_trial(name):
+        if (given := {"fp32": (1, 0), "int8": int8, "bf16": bf16}[name]) is None:
+            raise RuntimeError("no such kernel")
+        return Trial(wanted + given[1] * noise, given[0])
+
+    assert fastest_faithful(["int8", "bf16"], run_trial) == expected
+
+
+def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkeypatch):
     monkeypatch.setattr(runtime, "best_device", lambda: torch.device("cpu"))
-    monkeypatch.setattr(runtime.Encoder, "_timed", timed)
-    assert encode(network, tiles)[1] == expected
-    monkeypatch.delattr(runtime.Encoder, "_timed")
-    assert encode(network, tiles)[1] == expected, "the choice is remembered"
+    monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "int8")
+    assert encode(network, tiles[:1])[1] == "fp32"
+    assert encode(network, tiles)[1] == "int8"
+    monkeypatch.delattr(runtime, "fastest_faithful")
+    assert encode(network, tiles[:1])[1] == "int8"
     assert encode(network, tiles, exact=True)[1] == "fp32"
 
 
-def test_half_precision_is_refused_where_it_is_unfaithful(network, tiles, monkeypatch):
-    def timed(self, candidate, trial):
-        is_half = candidate.trunk.pos_embed.dtype != torch.float32
-        return self._run(candidate, trial) + 0.3 * is_half, 0.1 if is_half else 1.0
+@pytest.mark.parametrize("precision", ["int8", "bf16", "fp16"])
+def test_a_faster_copy_is_close_and_leaves_the_exact_network_alone(network, tiles, precision):
+    batch = torch.tensor(np.stack(tiles))
+    wanted, fast = network(batch), at_precision(network, precision, torch.device("cpu"))
+    assert 0 < (fast(batch) - wanted).norm() < 0.02 * wanted.norm()
+    assert torch.equal(network(batch), wanted)
+    assert torch.allclose(fast(batch[3:5]), fast(batch)[3:5], atol=1e-3), "the batch plays no part"
 
-    monkeypatch.setattr(runtime.Encoder, "_timed", timed)
-    assert encode(network, tiles)[1] == "fp32"
+
+def test_a_few_huge_channels_do_not_drown_the_rest_in_int8():
+    torch.manual_seed(0)
+    sizes, exact = torch.where(torch.arange(128) < 2, 300.0, 1.0), nn.Sequential(nn.Linear(128, 64))
+    exact.requires_grad_(False)[0].weight /= sizes
+    example, rows = torch.randn(2, 100, 128) * sizes
+    quantize(fast := copy.deepcopy(exact), exact, lambda: fast(example))
+    assert (fast(rows) - exact(rows)).norm() < 0.06 * exact(rows).norm()
+
+
+def test_the_path_of_a_gpu_tunes_in_large_batches(network, tiles, encoded, monkeypatch):
+    """Its logic, run on the CPU."""
+    monkeypatch.setattr(runtime, "candidates", lambda _: ["fp16"])
+    made = runtime.Encoder(network, "test", exact=False)
+    made._on_cpu, made._batch_tiles, made._streams = False, 64, 2
+    features = np.stack(list(made.encode(tiles * 6)))
+    assert sorted(encoded) == [20, 64]
+    assert features == pytest.approx(np.tile(encode(network, tiles, True)[0], (6, 1)), abs=0.02)
 
 
 def test_a_batch_is_halved_when_memory_runs_out(network, tiles):
@@ -79,7 +121,8 @@ def test_a_batch_is_halved_when_memory_runs_out(network, tiles):
 
 def test_a_batch_that_overflows_is_redone_in_full_precision(network, tiles, monkeypatch):
     expected = encode(network, tiles, exact=True)[0]
-    monkeypatch.setattr(runtime.Encoder, "_is_better", lambda *_: True)
+    monkeypatch.setattr(runtime, "candidates", lambda _: ["fp16"])
+    monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "fp16")
     network.register_forward_hook(
         lambda net, _, out: out if net.trunk.pos_embed.dtype == torch.float32 else out * torch.inf
     )

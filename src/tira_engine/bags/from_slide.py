@@ -19,7 +19,7 @@ from tira_engine.errors import NotAssessableError, SlideError
 from tira_engine.progress import OnProgress, Progress, quiet
 from tira_engine.slides.grid import Grid, read_tile
 from tira_engine.slides.opening import open_slide
-from tira_engine.slides.order import balanced_order
+from tira_engine.slides.order import balanced_order, sweeping_order
 from tira_engine.slides.quality import Flaw
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
@@ -87,7 +87,8 @@ class SlideEmbedding:
             wanted = rows >= 0
             self._flaws[rows[wanted]] = part["flaws"][wanted]
             self._features[rows[wanted]] = part["features"][wanted]
-            self._precisions.add(str(part["precision"]))
+            if (part["flaws"][wanted] == Flaw.NONE).any():
+                self._precisions.add(str(part["precision"]))
 
     def _needed(self) -> int:
         """How long a beginning of the order is wanted, if no further tile turns out flawed."""
@@ -98,15 +99,23 @@ class SlideEmbedding:
     def _missing(self) -> Ints:
         return np.flatnonzero(self._flaws[: self._needed()] == _UNSEEN)
 
-    def advance(self) -> Generator[int, None, None]:
-        """Embed what is missing, yielding now and then how many tiles have been looked at."""
+    def advance(self, sampled_tiles: int | None = 0) -> Generator[int, None, None]:
+        """Embed what is missing, yielding the length of the even sample whenever it grows.
+
+        After `sampled_tiles`, unless that is None, the rest come as they are quickest to read.
+        """
         try:
             while len(missing := self._missing()):
-                with closing(self._embed(missing)) as steps:
+                limit = len(self._cells) if sampled_tiles is None else sampled_tiles
+                rest = missing[missing >= limit]
+                rest = rest[sweeping_order(self._cells[rest], by_row=self._slide.is_in_strips)]
+                rows = np.concatenate([missing[missing < limit], rest])
+                step_of = dict(zip(rows.tolist(), range(1, len(rows) + 1), strict=True))
+                with closing(self._embed(rows)) as steps:
                     for row in steps:
-                        done = int(missing.searchsorted(row)) + 1
-                        self._on_progress(Progress("Embedding tiles", done, len(missing)))
-                        yield row + 1
+                        self._on_progress(Progress("Embedding tiles", step_of[row], len(rows)))
+                        if row < limit:
+                            yield row + 1
         finally:
             if self._options.use_cache:
                 cache.prune(cache.limit_bytes())
@@ -184,7 +193,7 @@ class SlideEmbedding:
             flawed=np.column_stack([corners_px[flawed], self._flaws[flawed]]),
             is_region=self._options.region is not None,
         )
-        precision = "+".join(sorted(self._precisions - {""}))
+        precision = "+".join(sorted(self._precisions))
         return Bag(name, self._features[kept], self._spec.recipe, tiling, precision)
 
     def _require_little_damage(self, flaws: Ints) -> None:

@@ -65,7 +65,7 @@ MaxTiles = Annotated[
     int | None, typer.Option(min=1, help="Use an even, seeded sample of this many tiles.")
 ]
 PrecisionChoice = Annotated[
-    Precision, typer.Option(help="auto takes half precision where it is faster and faithful.")
+    Precision, typer.Option(help="auto takes the fastest precision that proves faithful.")
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor keep embeddings.")]
 TileFolders = Annotated[

@@ -65,7 +65,7 @@ def predict(
     from tira_engine.bags.options import EmbedOptions
     from tira_engine.batch import PredictJob
     from tira_engine.export.qupath import is_cropped_view
-    from tira_engine.models.folder import load_model
+    from tira_engine.models.card import read_model_card
     from tira_engine.slides.region import read_region
 
     cluster = o.cluster_from(workers, scheduler)
@@ -84,7 +84,14 @@ def predict(
         seed=seed,
         stated=o.stated_from(context),
     )
-    job = PredictJob(load_model(model), out.absolute(), options, min_tumor_mm2, qupath_crop)
+    job = PredictJob(
+        model and model.absolute(),
+        read_model_card(model),
+        out.absolute(),
+        options,
+        min_tumor_mm2,
+        qupath_crop,
+    )
     if score_all(items, job, cluster):
         raise typer.Exit(1)
 
@@ -92,17 +99,19 @@ def predict(
 def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None" = None) -> int:
     """Score the inputs with a line for each, and return how many failed."""
     from tira_engine.batch import predict_all
-    from tira_engine.prediction.pipeline import Watch
+    from tira_engine.prediction.pipeline import USUAL_SAMPLE_TILES, Watch
     from tira_engine.prediction.result import Status
 
-    say(f"Model: {job.model.card.name}. {' '.join(job.model.card.summary())}")
+    say(f"Model: {job.card.name}. {' '.join(job.card.summary())}")
     failures = 0
     with progress_bars() as bars:
 
         def show(early: "Prediction") -> None:
             bars.remark = f"[{headline(early)}]" if early.scores else ""
 
-        for result in predict_all(items, job, Watch(bars, show), cluster):
+        for result in predict_all(
+            items, job, Watch(bars, show, sampled_tiles=USUAL_SAMPLE_TILES), cluster
+        ):
             bars.remark = ""
             failures += result.status == Status.FAILED
             report = complain if result.status == Status.FAILED else say

@@ -1,5 +1,6 @@
 """`tira encoders` and `tira cache`."""
 
+import shutil
 from typing import Annotated
 
 import typer
@@ -18,12 +19,15 @@ def encoders() -> None:
 
 @plain_errors()
 def cache(
-    clear: Annotated[bool, typer.Option("--clear", help="Delete every cached embedding.")] = False,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Delete the embeddings and the chosen precisions.")
+    ] = False,
 ) -> None:
     """Show where embeddings are cached and how much room they take."""
     from tira_engine import cache as store
-    from tira_engine.files import cache_dir
+    from tira_engine.files import cache_dir, choices_dir
 
     if clear:
         store.prune(-1)
+        shutil.rmtree(choices_dir(), ignore_errors=True)
     say(f"{cache_dir()}: {store.size_bytes() / 1e9:.2f} of {store.limit_bytes() / 1e9:g} GB")

@@ -39,7 +39,7 @@ class TileNetwork(nn.Module):
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self.pooling = spec.pooling
+        self.pooling, self.input_px = spec.pooling, spec.input_px
         self.trunk = _trunk(spec)
         if spec.pooling == "attention pooler":
             self.pool = AttentionPooler(self.trunk.embed_dim, spec.width)

@@ -1,5 +1,6 @@
 """Model folders: a JSON card and safetensors files, so that loading one never runs code."""
 
+import functools
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -161,6 +162,19 @@ def load_model(folder: Path | str | None = None) -> Model:
             _checked(blank, folder, card, _fold_file(index)) for index, blank in enumerate(blanks)
         )
         return Model(card, load_tissue_model(folder) if card.tissue else None, adapter, folds)
+
+
+def model_of(folder: Path | str | None, card: ModelCard) -> Model:
+    """The model whose card was read from this folder. The last one stays loaded."""
+    return _model_of(folder, card.model_dump_json())
+
+
+@functools.lru_cache(maxsize=1)
+def _model_of(folder: Path | str | None, card_json: str) -> Model:
+    model = load_model(folder)
+    if model.card.model_dump_json() != card_json:
+        raise TiraError(f"The model in {folder} has changed since it was loaded. Load it again.")
+    return model
 
 
 def _fold_file(index: int) -> str:

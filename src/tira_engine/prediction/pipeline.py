@@ -20,6 +20,7 @@ from tira_engine.progress import OnProgress, Progress, quiet
 from tira_engine.slides.opening import open_slide
 
 FIRST_SCORE_TILES = 128
+USUAL_SAMPLE_TILES = 512
 _UPDATE_EVERY_S = 1.5
 # Provisional scores wait this many times their own cost, so they slow the run by little.
 _UPDATE_SPACING = 25
@@ -27,11 +28,16 @@ _UPDATE_SPACING = 25
 
 @dataclass(frozen=True)
 class Watch:
-    """Ways to follow a prediction. Setting `stop` ends it with a partial result."""
+    """Ways to follow a prediction. Setting `stop` ends it with a partial result.
+
+    Provisional and partial results need the tiles in a scattered order, which is slower to read.
+    It is kept up for `sampled_tiles`: by default throughout if there is an `on_provisional`.
+    """
 
     on_progress: OnProgress = quiet
     on_provisional: Callable[[Prediction], None] | None = None
     stop: threading.Event = field(default_factory=threading.Event)
+    sampled_tiles: int | None = None
 
 
 def predict(
@@ -98,7 +104,8 @@ def _predict_slide(
 
 def _advance(embedding: SlideEmbedding, score: Callable[[], Prediction], watch: Watch) -> None:
     due_at = 0.0
-    with closing(embedding.advance()) as steps:
+    sampled_tiles = watch.sampled_tiles or (None if watch.on_provisional else USUAL_SAMPLE_TILES)
+    with closing(embedding.advance(sampled_tiles)) as steps:
         for seen in steps:
             if watch.on_provisional and seen >= FIRST_SCORE_TILES and time.monotonic() >= due_at:
                 started = time.monotonic()

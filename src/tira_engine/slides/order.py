@@ -1,10 +1,11 @@
-"""The order in which tiles are embedded: any beginning of it is an even sample of the tissue."""
+"""The orders in which tiles are embedded: as an even sample, or as they are quickest to read."""
 
 import numpy as np
 
 from tira_engine.arrays import Ints
 
 _GOLDEN = (5**0.5 - 1) / 2
+_BAND_CELLS = 24
 
 
 def balanced_order(cells: Ints, seed: int) -> Ints:
@@ -21,3 +22,12 @@ def balanced_order(cells: Ints, seed: int) -> Ints:
         curve |= ((shifted[:, 1] >> bit) & 1) << (2 * bit)
     turn = (rng.random() + np.arange(len(cells)) * _GOLDEN) % 1
     return np.argsort(curve)[np.argsort(turn)]
+
+
+def sweeping_order(cells: Ints, *, by_row: bool) -> Ints:
+    """A permutation that keeps neighbors together, so that each stored tile is decoded about once.
+
+    Whole rows of a wide slide would not fit a reader's cache, so it goes down one band at a time.
+    """
+    rows, cols = cells.T
+    return np.lexsort((cols, rows) if by_row else (cols, rows, cols // _BAND_CELLS))

@@ -41,6 +41,8 @@ class Slide(ABC):
     recorded: RecordedResolution | None = None
     # The scanned area, where a format records one. QuPath crops MRXS and SCN to it.
     bounds: Box | None = None
+    # Whether pixels are stored in rows as wide as the slide, and not in tiles.
+    is_in_strips = False
 
     @abstractmethod
     def read(self, level: int, box: Box) -> Pixels:

@@ -17,6 +17,7 @@ from tira_engine.slides.resolution import COARSEST_TAGGED_MPP, RecordedResolutio
 from tira_engine.slides.slide import Box, Size, Slide, assemble, on_white
 
 _CACHE_BYTES = 96 * 2**20
+_DECODING_LOCKS = 128
 MAX_SEGMENT_PIXELS = 500_000_000
 _MICRONS_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1_000.0, 5: 1.0}
 _MICRONS_PER_OME_UNIT = {"nm": 1e-3, "\u00b5m": 1.0, "\u03bcm": 1.0, "um": 1.0, "mm": 1e3, "m": 1e6}
@@ -46,10 +47,17 @@ class TiffSlide(Slide):
         self._lock = threading.Lock()
         # Segments of a file in strips are as wide as the slide, so count in bytes.
         capacity = max(4, _CACHE_BYTES // int(np.prod(first.chunks)))
-        self._segment = lru_cache(capacity)(self._decode)
+        self._decoded = lru_cache(capacity)(self._decode)
+        self._decoding = [threading.Lock() for _ in range(_DECODING_LOCKS)]
+        self.is_in_strips = not first.is_tiled
 
     def read(self, level: int, box: Box) -> Pixels:
         return assemble(box, _segment_shape(self._keys[level]), partial(self._segment, level))
+
+    def _segment(self, *place: int) -> Pixels:
+        """Threads that read neighboring tiles wait for one another, and decode nothing twice."""
+        with self._decoding[hash(place) % _DECODING_LOCKS]:
+            return self._decoded(*place)
 
     def _decode(self, level: int, row: int, col: int) -> Pixels:
         """One stored tile or strip as RGB, whether its channels lie together or apart."""
@@ -81,7 +89,7 @@ class TiffSlide(Slide):
             raise SlideError(f"Part of {self.path.name} cannot be decoded ({error}).") from error
 
     def close(self) -> None:
-        self._segment.cache_clear()
+        self._decoded.cache_clear()
         self._tiff.close()
 
 
