@@ -12,7 +12,12 @@ from pathlib import Path
 HERE = Path(__file__).parent
 _PEERS = {
     "lazyslide": ["lazyslide==0.13.*", "timm", "openslide-python", "openslide-bin"],
-    "napari-wsi": ["napari-wsi[openslide]", "PySide6-Essentials>=6.7,!=6.11.0,!=6.11.1"],
+    "napari-wsi": [
+        "napari",
+        "napari-wsi[openslide]",
+        "openslide-bin",
+        "PySide6-Essentials>=6.7,!=6.11.0,!=6.11.1",
+    ],
 }
 
 

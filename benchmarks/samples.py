@@ -73,6 +73,8 @@ def repeated(
                     description=about,
                     metadata=None,
                 )
+                if step == 1:
+                    tiff.write(np.asarray(patch.reduce(8)), description=about, metadata=None)
 
     return made(path, write)
 

@@ -54,13 +54,23 @@ def sized(viewer) -> list[int]:
     return list(viewer.canvas.size)
 
 
-def ours(slide: str) -> dict:
+def with_panel(slide: str) -> dict:
     from napari_tira.launch import open_window
 
     viewer, panel = open_window()
     timed(lambda: None, lambda: not panel.session.loading.is_busy)
     sized(viewer)
     opening = timed(lambda: panel.session.open(Path(slide)), lambda: panel.session.opened)
+    return {"open_s": opening[0], **zoom_steps(viewer)}
+
+
+def reader_alone(slide: str) -> dict:
+    """As the peer runs: in a plain napari, without the panel, the model or torch."""
+    import napari
+
+    viewer = napari.Viewer()
+    sized(viewer)
+    opening = timed(lambda: viewer.open(slide, plugin="napari-tira"), lambda: True)
     return {"open_s": opening[0], **zoom_steps(viewer)}
 
 
@@ -80,8 +90,7 @@ def in_use(slide: str) -> dict:
     viewer, panel = open_window()
     session = panel.session
 
-    def is_idle() -> bool:
-        return not any(job.is_busy for job in panel.jobs())
+    is_idle = panel.is_at_rest
 
     def draw() -> None:
         size = session.opened.slide.size
@@ -92,7 +101,7 @@ def in_use(slide: str) -> dict:
         "Start": (lambda: None, is_idle),
         "Open the slide": (lambda: session.open(Path(slide)), is_idle),
         "Predict": (session.predict, is_idle),
-        "Clear the overlays": (lambda: session.set_mpp(0.5), is_idle),
+        "Clear the overlays": (lambda: session.set_mpp(session.mpp), is_idle),
         "Predict from the cache": (session.predict, is_idle),
         "Take the drawing tool": (lambda: session.regions.draw("Include", session.mpp), is_idle),
         "Score a region": (draw, lambda: session.result and session.result.tiling.is_region),
@@ -105,12 +114,13 @@ def in_use(slide: str) -> dict:
 
 def main(slides: Path, work: Path) -> None:
     slide = huge(slides, work)
-    print("napari-tira", tira := apart(ours, slide, screen=True), flush=True)
-    print("napari-wsi", wsi := apart(peer, slide, peer="napari-wsi", screen=True))
-    print(
-        f"Worst zoom step {wsi['worst_zoom_s'] / tira['worst_zoom_s']:.1f} times faster, in "
-        f"{tira['peak_mb'] / wsi['peak_mb']:.2f} of the memory",
-        flush=True,
-    )
+    print("napari-wsi", wsi := apart(peer, slide, peer="napari-wsi", screen=True), flush=True)
+    for side in (reader_alone, with_panel):
+        tira = apart(side, slide, screen=True)
+        print(
+            f"{side.__name__} {tira}: worst zoom {wsi['worst_zoom_s'] / tira['worst_zoom_s']:.1f} "
+            f"times faster, in {tira['peak_mb'] / wsi['peak_mb']:.2f} of the memory",
+            flush=True,
+        )
     for name, figures in apart(in_use, slides / COLON, screen=True).items():
         print(f"{name} (seconds, longest pause): {figures}")

@@ -28,7 +28,7 @@ def main(slides: Path, out: Path) -> None:
     viewer.window.resize(1366, 728)
     session = panel.session
 
-    def wait(until=lambda: not any(job.is_busy for job in panel.jobs())) -> None:
+    def wait(until=panel.is_at_rest) -> None:
         pause(300)
         while not until():
             pause(50)

@@ -6,6 +6,7 @@ import pandas as pd
 import tifffile
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import save_file
 from typer.testing import CliRunner
 
@@ -74,6 +75,15 @@ def write_tiff(path, rgb, mpp=0.5, **options):
     if mpp:
         options |= {"resolution": (1e4 / mpp, 1e4 / mpp), "resolutionunit": "CENTIMETER"}
     tifffile.imwrite(path, rgb, **({"tile": (256, 256), "photometric": "rgb"} | options))
+    return path
+
+
+def write_pyramid(path, rgb, mpp, steps=(1, 4), **options):
+    image = Image.fromarray(rgb)
+    for step in steps:
+        level = np.asarray(image.resize([round(side / step) for side in image.size]))
+        kind = {"append": True, "subfiletype": int(step > 1), "metadata": None}
+        write_tiff(path, level, mpp * step, **kind, **options)
     return path
 
 

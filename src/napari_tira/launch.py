@@ -1,5 +1,6 @@
 """Starting napari with the panel docked."""
 
+import gc
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -14,12 +15,17 @@ def open_window(model: Path | str | None = None) -> tuple[Any, "TiraPanel"]:
     # holds for this window alone, and is not written to the user's preferences.
     os.environ.setdefault("NAPARI_ASYNC", "1")
     import napari
+    from qtpy.QtCore import Qt
 
     from napari_tira.widgets.panel import TiraPanel
 
     viewer = napari.Viewer(title="napari-tira")
     panel = TiraPanel(viewer)
     viewer.window.add_dock_widget(panel, name="TIRA", area="right")
+    # napari collects garbage whenever a layer goes, and would walk through all of torch each time.
+    panel.session.loading.succeeded.connect(
+        lambda _: gc.freeze(), Qt.ConnectionType.SingleShotConnection
+    )
     if model is not None:
         panel.session.load_model(model)
     return viewer, panel

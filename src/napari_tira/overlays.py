@@ -1,6 +1,6 @@
 """A result as layers over its slide. Needs no window, only a viewer model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -36,29 +36,41 @@ class Overlays:
         self._viewer, self._on_look = viewer, on_look
         self.layers: dict[str, Any] = {}
         self._chosen: str | None = "attention"
+        self._wanted: set[str] = set()
         self._opacity = DEFAULT_OPACITY
         self._tile_world, self._is_close = 0.0, False
         viewer.scene.camera.events.zoom.connect(self._follow_zoom)
 
     def show(self, prediction: Prediction | None, mpp: float | None = None) -> None:
+        for _ in self.showing(prediction, mpp):
+            pass
+
+    def showing(self, prediction: Prediction | None, mpp: float | None) -> Iterator[bool]:
+        """Bring the layers that exist up to date, and then add the others, one at each step.
+
+        Adding them all at once would hold the window up for a third of a second.
+        """
         wanted = _layer_contents(prediction, mpp) if prediction else {}
-        selected, before = list(self._viewer.layers.selection), set(self.layers)
         stale = [
             k for k, x in self.layers.items() if k not in wanted or x not in self._viewer.layers
         ]
         remove_layers(self._viewer, [self.layers.pop(key) for key in stale])
-        missing = [key for key in LAYER_NAMES if key in wanted and key not in self.layers]
         for key, layer in self.layers.items():
             _update(layer, wanted[key])
-        for key in missing:
-            self._add(key, wanted[key])
-        if missing or before != set(self.layers):
-            self.choose(self._chosen)
-            # Adding a layer selects it, which would take the drawing tool out of the user's hand.
-            self._viewer.layers.selection = [x for x in selected if x in self._viewer.layers]
-            self._fade_maps()
         self._tile_world = prediction.tiling.tile_px * (mpp or 1) if prediction else 0.0
+        self._wanted = set(wanted)
+        if stale:
+            self.choose(self._chosen)
         self._follow_zoom()
+        for key in [key for key in LAYER_NAMES if key in wanted and key not in self.layers]:
+            yield True
+            selected = list(self._viewer.layers.selection)
+            self._add(key, wanted[key])
+            # Adding a layer selects it, which would take the drawing tool out of the user's hand.
+            self._viewer.layers.selection = selected
+            self.choose(self._chosen)
+            self._fade_maps()
+            self._keep_outlines_crisp()
 
     def _add(self, key: str, content: dict[str, Any]) -> None:
         kind = {"tissue": "labels", "flawed": "labels", "interface": "vectors"}.get(key, "image")
@@ -81,7 +93,7 @@ class Overlays:
     def choose(self, key: str | None) -> None:
         """Show one map, or none. The tissue classes stand in for a map that this result lacks."""
         self._chosen = key
-        shown = key if key is None or key in self.layers else "tissue"
+        shown = key if key is None or key in self._wanted else "tissue"
         for other in set(MAP_KEYS) & set(self.layers):
             if self.layers[other].visible != (other == shown):
                 self.layers[other].visible = other == shown

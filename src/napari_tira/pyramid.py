@@ -5,6 +5,9 @@ So the steps between a file's own levels are filled in by halving, down to a sma
 """
 
 import functools
+import weakref
+from contextlib import closing
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,10 +17,13 @@ from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
 from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.slides.slide import Box, Size, Slide, assemble
+from tira_engine.threads import map_ahead
 
 _CHUNK_PX = 512
-_CACHED_CHUNKS = 48
-_TOP_PX = 1500
+_CHUNK = (_CHUNK_PX, _CHUNK_PX)
+# Three screens' worth, for all levels and slides together.
+_CACHED_CHUNKS = 96
+_TOP_PX, _KEPT_PX = 1500, 4000
 _DAMAGE_RGB = (255, 0, 255)
 
 
@@ -32,14 +38,23 @@ class Level:
         self._slide, self._native, self._finer = slide, native, finer
         self.shape = (size.height_px, size.width_px, 3)
         self.size = size.height_px * size.width_px * 3
-        self._chunk = functools.lru_cache(_CACHED_CHUNKS)(self._read_chunk)
+        self._kept: dict[tuple[int, int], Pixels] = {}
+
+    def _chunk(self, row: int, col: int) -> Pixels:
+        kept = self._kept.get((row, col))
+        return _recent_chunk(weakref.ref(self), row, col) if kept is None else kept
+
+    def _square(self, x: int, y: int, side_px: int) -> Box:
+        return Box(x, y, min(side_px, self.shape[1] - x), min(side_px, self.shape[0] - y))
 
     def _read_chunk(self, row: int, col: int) -> Pixels:
         y, x = row * _CHUNK_PX, col * _CHUNK_PX
-        box = Box(x, y, min(_CHUNK_PX, self.shape[1] - x), min(_CHUNK_PX, self.shape[0] - y))
+        box = self._square(x, y, _CHUNK_PX)
         if self._native is None:
             assert self._finer is not None
-            double = self._finer[2 * y : 2 * (y + box.height), 2 * x : 2 * (x + box.width)]
+            double = assemble(
+                self._finer._square(2 * x, 2 * y, 2 * _CHUNK_PX), _CHUNK, self._finer._chunk
+            )
             return np.asarray(Image.fromarray(double).reduce(2))
         try:
             return self._slide.read(self._native, box)
@@ -56,16 +71,32 @@ class Level:
         (top, bottom), (left, right) = (sorted((at[0], at[-1])) for at in (rows, cols))
         box = Box(left, top, right - left + 1, bottom - top + 1)
         within = (slice(None, None, k.step) if isinstance(k, slice) else 0 for k in key[:2])
-        return np.asarray(assemble(box, (_CHUNK_PX, _CHUNK_PX), self._chunk)[(*within, key[2])])
+        return np.asarray(self._read(box)[(*within, key[2])])
+
+    def _read(self, box: Box) -> Pixels:
+        rows = range(box.y // _CHUNK_PX, (box.y + box.height - 1) // _CHUNK_PX + 1)
+        cols = range(box.x // _CHUNK_PX, (box.x + box.width - 1) // _CHUNK_PX + 1)
+        # Threads decode the chunks in the order in which they are then asked for.
+        chunks = map_ahead(lambda place: self._chunk(*place), product(rows, cols))
+        with closing(chunks):
+            return assemble(box, _CHUNK, lambda *_: next(chunks))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
         return np.asarray(self[:, :], dtype)
 
     def load(self, on_progress: OnProgress) -> None:
         """Read every chunk now, so that showing this level later takes no time."""
-        chunks = list(np.ndindex(*(-(-side // _CHUNK_PX) for side in self.shape[:2])))
-        for row, col in track(chunks, "Opening the slide", on_progress):
-            self._chunk(row, col)
+        rows, cols = (range(-(-side // _CHUNK_PX)) for side in self.shape[:2])
+        listed = track(list(product(rows, cols)), "Opening the slide", on_progress)
+        self._kept = dict(map_ahead(lambda place: (place, self._read_chunk(*place)), listed))
+
+
+@functools.lru_cache(_CACHED_CHUNKS)
+def _recent_chunk(reference: "weakref.ref[Level]", row: int, col: int) -> Pixels:
+    """The reference is weak so that a closed slide's file is not held open from here."""
+    level = reference()
+    assert level is not None
+    return level._read_chunk(row, col)
 
 
 def pyramid(slide: Slide, on_progress: OnProgress = quiet) -> list[Level]:
@@ -76,5 +107,8 @@ def pyramid(slide: Slide, on_progress: OnProgress = quiet) -> list[Level]:
         native = near[-1] if near else None
         size = Size(width, height) if native is None else slide.levels[native]
         levels.append(Level(slide, size, native, levels[-1]))
-    levels[-1].load(on_progress)
+    # Made-up levels near the top are kept whole, since each chunk of theirs is so much of the file.
+    for level in levels:
+        if level is levels[-1] or (level._native is None and max(level.shape) <= _KEPT_PX):
+            level.load(on_progress)
     return levels

@@ -1,5 +1,6 @@
 """The work that the panel runs in the background: one slide, or all that are waiting."""
 
+import importlib
 import sys
 import threading
 from dataclasses import dataclass, replace
@@ -52,6 +53,12 @@ class Scorer:
         from tira_engine.models.folder import model_of
 
         return model_of(self.folder, self.card)
+
+    def prepare(self) -> None:
+        """Check the model, and import now what Predict would keep the user waiting for."""
+        self.model()
+        for module in ("encoders.runtime", "prediction.pipeline"):
+            importlib.import_module(f"tira_engine.{module}")
 
     def _predict(
         self,

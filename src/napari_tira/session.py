@@ -1,7 +1,7 @@
 """The panel's state and what can be done with it: a slide, a model, a result. No widgets."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -63,6 +63,9 @@ class Session(QObject):
         self._rescore.timeout.connect(self.predict)
         self._settling = QTimer(self, singleShot=True, interval=0)
         self._settling.timeout.connect(self._settle)
+        self._layer_steps: Iterator[bool] = iter(())
+        self._drawing = QTimer(self, singleShot=True, interval=10)
+        self._drawing.timeout.connect(self._draw)
         self.opening, self.predicting, self.loading = Job(self), Job(self), Job(self)
         self._connect()
 
@@ -115,7 +118,7 @@ class Session(QObject):
 
         def load(_: Link) -> Scorer:
             scorer = Scorer(name, read_model_card(name), self.worklist)
-            scorer.model()
+            scorer.prepare()
             return scorer
 
         self.loading.start(load)
@@ -271,6 +274,15 @@ class Session(QObject):
 
     def _show(self, result: Prediction | None) -> None:
         self.result = result
-        self.attempt(lambda: self.overlays.show(result, self.mpp))
+        self._layer_steps = self.overlays.showing(result, self.mpp)
+        self._draw()
         self.result_changed.emit()
+
+    def _draw(self) -> None:
+        self._drawing.stop()
+        self.attempt(lambda: self._drawing.start() if next(self._layer_steps, False) else None)
         self.maps_changed.emit()
+
+    @property
+    def is_drawing(self) -> bool:
+        return self._drawing.isActive()

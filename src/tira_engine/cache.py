@@ -17,10 +17,11 @@ from typing import Any
 
 import numpy as np
 
+from tira_engine.errors import TiraError
 from tira_engine.files import cache_dir, sha256, writing
 
 # Raise this when tiles, the mask or the flaws come out differently from the same slide.
-_PIPELINE_VERSION = 1
+_PIPELINE_VERSION = 2
 _DEFAULT_LIMIT_GB = 10.0
 Arrays = dict[str, Any]
 
@@ -70,7 +71,11 @@ def remembered_sha256(path: Path, remember: bool = True) -> str:
 
 
 def limit_bytes() -> int:
-    return int(float(os.environ.get("TIRA_CACHE_GB") or _DEFAULT_LIMIT_GB) * 1e9)
+    given = os.environ.get("TIRA_CACHE_GB") or _DEFAULT_LIMIT_GB
+    try:
+        return int(float(given) * 1e9)
+    except (ValueError, OverflowError) as error:
+        raise TiraError(f"TIRA_CACHE_GB must be a number, such as 10; not '{given}'.") from error
 
 
 def size_bytes() -> int:

@@ -63,7 +63,9 @@ def sha256(path: Path) -> str:
 
 def safe_name(name: str) -> str:
     """A slide's name as one path component that is valid on every system."""
-    return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$', "_", name) or "_"
+    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$', "_", name) or "_"
+    # Windows keeps these names for devices, whatever follows the dot.
+    return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", name)
 
 
 def unique_name(name: str, taken: set[str]) -> str:

@@ -8,10 +8,13 @@ import csv
 import io
 import re
 import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +24,7 @@ from tira_engine.errors import TiraError
 from tira_engine.files import writing
 
 MAX_TABLE_BYTES = 256 * 2**20
+MAX_TABLE_CELLS = 20_000_000
 _HEADER_WITHIN_ROWS = 60
 _MISSING = {
     *("", "na", "nan", "null", "none", "missing", "unknown"),
@@ -116,29 +120,57 @@ def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
         readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
         starts = [(_header(rows, known), rows, delimiter) for delimiter, rows in readings]
         (_, header_line, header, early), rows, delimiter = max(starts, key=lambda s: s[0][0])
-        body = [row for row in (*early, *rows) if row[0] > header_line]
+        below = (row for row in chain(early, rows) if row[0] > header_line)
+        body = _within_limit(below, len(header), path.name)
     except UnicodeDecodeError as error:
         raise TiraError(
             f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
         ) from error
-    except (csv.Error, zipfile.BadZipFile, KeyError, ValueError) as error:
+    except (
+        csv.Error,
+        zipfile.BadZipFile,
+        zlib.error,
+        SyntaxError,
+        LookupError,
+        ValueError,
+        TypeError,
+    ) as error:
         raise TiraError(f"{path.name} is damaged or is not a table ({error}).") from error
     return Table(path.name, _frame(path.name, header, body), delimiter)
 
 
 def _delimited(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
-    text = path.read_text(encoding="utf-8-sig")
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        yield delimiter, enumerate(reader, 1)
+    def rows(delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from enumerate(csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1)
+
+    return ((delimiter, rows(delimiter)) for delimiter in ",;\t|")
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
-    sheets = pd.read_excel(
-        path, sheet_name=None, header=None, dtype=str, keep_default_na=False, engine="openpyxl"
-    )
-    for sheet in sheets.values():
-        yield "", enumerate(sheet.fillna("").to_numpy().tolist(), 1)
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
+            raise TiraError(f"{path.name} unpacks to over the limit of {MAX_TABLE_BYTES >> 20} MB.")
+    import openpyxl
+
+    def rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+        # One formatted cell in a far corner would otherwise pad every row out to it.
+        sheet.reset_dimensions()
+        for line, cells in enumerate(sheet.values, 1):
+            yield line, ["" if cell is None else str(cell) for cell in cells]
+
+    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    return (("", rows(sheet)) for sheet in book.worksheets)
+
+
+def _within_limit(rows: Iterable[tuple[int, list[str]]], width: int, name: str) -> NumberedRows:
+    kept, cells = [], 0
+    for row in rows:
+        if any(row[1]):
+            kept.append(row)
+            if (cells := cells + max(width, len(row[1]))) > MAX_TABLE_CELLS:
+                raise TiraError(f"{name} is over the limit of {MAX_TABLE_CELLS:,} cells.")
+    return kept
 
 
 def _header(
@@ -159,7 +191,7 @@ def _header(
 def _frame(name: str, header: list[str], body: NumberedRows) -> pd.DataFrame:
     header = [cell.strip() for cell in header]
     named = [index for index, cell in enumerate(header) if cell]
-    if repeated := {header[index] for index in named if header.count(header[index]) > 1}:
+    if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
         raise TiraError(f"{name} has more than one column named {', '.join(sorted(repeated))}.")
     lines, rows = [], []
     for line, raw in body:

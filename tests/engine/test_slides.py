@@ -2,18 +2,23 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
-from helpers import write_svs, write_tiff
+from helpers import write_pyramid, write_svs, write_tiff
 from PIL import Image, ImageDraw
 
 from tira_engine.errors import NotAssessableError, ResolutionError, SlideError
+from tira_engine.slides import mask
+from tira_engine.slides import tiff as tiff_module
 from tira_engine.slides.grid import Grid, read_tile
 from tira_engine.slides.opening import open_slide
-from tira_engine.slides.order import balanced_order
+from tira_engine.slides.order import balanced_order, sweeping_order
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Box
 from tira_engine.slides.survey import find_tissue
+from tira_engine.slides.tiff import TiffSlide
 from tira_engine.slides.vendor import VendorSlide
+from tira_engine.threads import map_ahead
 
+OME_20X = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
 BOX = Box(201, 117, 500, 333)
 
 
@@ -52,6 +57,56 @@ def test_every_kind_of_tiff_gives_the_same_pixels(tmp_path, patch, kind):
     with open_slide(WRITERS[kind](tmp_path / "größe 1.2.tif", patch)) as slide:
         assert np.array_equal(slide.read(0, BOX), patch[117:450, 201:701])
         assert np.array_equal(slide.read(0, Box(800, 600, 103, 101)), patch[600:, 800:])
+
+
+def test_levels_are_found_at_any_step(tmp_path, patch):
+    path = write_pyramid(tmp_path / "a.tif", patch, 0.5, steps=(1, 1.7, 7))
+    with open_slide(path) as slide:
+        assert [level.width_px for level in slide.levels] == [903, 531, 129]
+
+
+@pytest.mark.parametrize("filler", [bytes(600), b"\xff\xd9"], ids=["zeros", "early end"])
+def test_a_jpeg_tile_that_is_corrupt_inside_is_not_taken_for_pixels(tmp_path, patch, filler):
+    path = write_tiff(tmp_path / "a.tif", patch, compression="jpeg")
+    with tifffile.TiffFile(path) as tiff:
+        middle = tiff.pages[0].dataoffsets[0] + tiff.pages[0].databytecounts[0] // 2
+    with path.open("r+b") as file:
+        file.seek(middle)
+        file.write(filler)
+    with open_slide(path) as slide:
+        assert (
+            np.abs(slide.read(0, Box(256, 0, 256, 256)) - patch[:256, 256:512].astype(int)).mean()
+            < 5
+        )
+        with pytest.raises(SlideError, match="cannot be decoded"):
+            slide.read(0, Box(0, 0, 256, 256))
+
+
+def test_a_sweep_decodes_each_stored_tile_once(slide, monkeypatch):
+    decoded, decode = [], TiffSlide._decode
+    monkeypatch.setattr(
+        TiffSlide, "_decode", lambda self, *at: decoded.append(at) or decode(self, *at)
+    )
+    monkeypatch.setattr(tiff_module, "_TILE_CACHE_BYTES", 60 * 256 * 256 * 3)
+    with open_slide(slide) as opened:
+        grid = Grid.over(opened.size, 0.5, 112)
+        cells = np.random.default_rng(0).permutation(np.argwhere(np.ones(grid.shape)))
+        swept = cells[sweeping_order(cells, by_row=False)]
+        list(map_ahead(lambda cell: read_tile(opened, grid, cell, 224), swept, workers=8))
+    assert len(decoded) == len(set(decoded)) > 200
+
+
+def test_the_mask_is_the_same_in_bands(slide, monkeypatch):
+    whole = tissue_cells(slide)
+    monkeypatch.setattr(mask, "_BAND_PIXELS", 1)
+    assert tissue_cells(slide) == whole
+
+
+def test_a_crumbled_biopsy_is_kept_though_each_crumb_is_a_speck(tmp_path, scene):
+    glass = np.full((3584, 3584, 3), 244, np.uint8)
+    for y, x in np.ndindex(4, 4):
+        glass[896 * y :, 896 * x :][:448, :448] = scene[1200:1648, 1500:1948]
+    assert len(tissue_cells(write_tiff(tmp_path / "a.tif", glass))) == 64
 
 
 def test_a_transparent_background_reads_as_glass(tmp_path, patch):
@@ -110,6 +165,14 @@ def test_resolution_is_read_from_tags_ome_and_aperio(tmp_path, patch):
         (lambda path, rgb: write_tiff(path, rgb, 25400 / 1200), "no slide scanner"),
         (lambda path, rgb: write_svs(path, rgb, "|AppMag = 20"), "does not record"),
         (lambda path, rgb: write_svs(path, rgb, "|AppMag = 40|MPP = 1.0"), "contradicts"),
+        (
+            lambda path, rgb: write_tiff(path, rgb, 0.25, ome=True, metadata=OME_20X),
+            "contradicts the 0.25",
+        ),
+        (
+            lambda path, rgb: write_tiff(path, rgb, 1.0, description="scan|AppMag = 40"),
+            "40x objective",
+        ),
         (
             lambda path, rgb: write_tiff(path, rgb, None, resolution=(2e4, 4e4), resolutionunit=3),
             "square",

@@ -23,7 +23,7 @@ class Window:
 
     def settle(self):
         self.qtbot.wait(80)
-        self.wait(lambda: not any(job.is_busy for job in self.panel.jobs()))
+        self.wait(lambda: self.panel.is_at_rest())
 
     def open(self, slide):
         self.session.open(slide)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import as_ihc, read_csv, tira, write_tiff
+from helpers import as_ihc, read_csv, tira, write_pyramid, write_tiff
 from PIL import Image
 from scipy.stats import spearmanr
 from skimage.data import immunohistochemistry
@@ -102,17 +102,68 @@ def test_the_default_precision_agrees_with_exact(tumor_field, starter, tmp_path)
     assert spearmanr(auto.maps.attention, exact.maps.attention).statistic >= 0.98
 
 
-def test_a_shift_of_stain_or_of_scanner_barely_moves_the_score(tumor_field, starter, tmp_path):
+def test_a_shift_of_stain_barely_moves_the_score(tumor_field, starter, tmp_path):
     shifts = ([1, 1, 1], [1.25, 0.8, 1], [0.8, 1.25, 1], [0.7, 0.7, 0.7])
     paths = [
         write_tiff(tmp_path / f"{i}.tif", restain(tumor_field, np.array(s)))
         for i, s in enumerate(shifts)
     ]
-    at_40x = np.asarray(Image.fromarray(tumor_field).resize((4383, 4383)))
-    paths.append(write_tiff(tmp_path / "40x.tif", at_40x, 0.23, compression="jpeg"))
     results = [predict(path, starter) for path in paths]
     assert np.ptp([result.scores["msi"].probability for result in results]) < 0.1
     assert not any(len(result.tiling.flawed) for result in results)
+
+
+def on_glass(field, level):
+    return np.pad(field, [(448, 448), (448, 448), (0, 0)], constant_values=level)
+
+
+def at(field, mpp):
+    image = Image.fromarray(on_glass(field, 244))
+    return np.asarray(image.resize([round(side * 0.5 / mpp) for side in image.size]))
+
+
+def transparent(field):
+    return on_glass(np.dstack([field, np.full_like(field[..., 0], 255)]), 0)
+
+
+LOSSY = {"compressionargs": {"level": 85}}
+SCANS = {
+    "0.23, JPEG": lambda p, f: write_pyramid(p, at(f, 0.23), 0.23, compression="jpeg", **LOSSY),
+    "0.25, steps of 2": lambda p, f: write_pyramid(p, at(f, 0.25), 0.25, (1, 2, 4)),
+    "0.25, odd steps": lambda p, f: write_pyramid(p, at(f, 0.25), 0.25, (1, 1.9, 7)),
+    "0.25, strips": lambda p, f: write_tiff(p, at(f, 0.25), 0.25, tile=None, rowsperstrip=16),
+    "JPEG 2000": lambda p, f: write_tiff(
+        p, at(f, 0.5), compression="jpeg2000", compressionargs={"level": 40}
+    ),
+    "WebP": lambda p, f: write_tiff(
+        p, at(f, 0.5), compression="webp", compressionargs={"level": 85, "lossless": False}
+    ),
+    "planar on white": lambda p, f: write_tiff(
+        p, np.moveaxis(on_glass(f, 255), 2, 0), planarconfig="separate"
+    ),
+    "grey": lambda p, f: write_tiff(p, on_glass(f, 205)),
+    "black": lambda p, f: write_tiff(p, on_glass(f, 0)),
+    "transparent": lambda p, f: write_tiff(p, transparent(f)),
+}
+
+
+@pytest.fixture(scope="module")
+def plain_scan(tumor_field, starter, tmp_path_factory):
+    path = write_tiff(tmp_path_factory.mktemp("scan") / "a.tif", at(tumor_field, 0.5))
+    return predict(path, starter, EmbedOptions(use_cache=False))
+
+
+@pytest.mark.parametrize("kind", SCANS)
+def test_one_scene_gives_nearly_one_result_however_it_is_stored(
+    kind, tumor_field, plain_scan, starter, tmp_path
+):
+    result = predict(SCANS[kind](tmp_path / "a.tif", tumor_field), starter)
+    cells, plain = (one.tiling.xy_px // one.tiling.tile_px for one in (result, plain_scan))
+    assert np.array_equal(cells, plain)
+    for task, score in result.scores.items():
+        assert score.probability == pytest.approx(plain_scan.scores[task].probability, abs=0.03)
+    same = result.maps.probabilities.argmax(1) == plain_scan.maps.probabilities.argmax(1)
+    assert (result.status, same.mean() > 0.9) == (Status.OK, True)
 
 
 @pytest.mark.parametrize(

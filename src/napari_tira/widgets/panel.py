@@ -115,6 +115,9 @@ class TiraPanel(QWidget):
     def jobs(self) -> list[Job]:
         return list(self.findChildren(Job))
 
+    def is_at_rest(self) -> bool:
+        return not (self.session.is_drawing or any(job.is_busy for job in self.jobs()))
+
     def shut_down(self) -> None:
         """Stop all background work, and wait for it to end."""
         for job in self.jobs():

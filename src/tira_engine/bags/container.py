@@ -14,10 +14,12 @@ from pydantic import TypeAdapter
 from tira_engine.bags.bag import SlideSource, Tiling
 from tira_engine.errors import DamagedFileError, TiraError
 from tira_engine.files import writing
+from tira_engine.slides.grid import MAX_CELLS
 
 HEADER = "tira"
 FORMAT_VERSION = 1
 MAX_ARRAY_BYTES = 16 * 2**30
+_MOST_COMPRESSED = 100
 
 
 def write_container(
@@ -32,8 +34,15 @@ def write_container(
         "is_region": tiling.is_region,
     }
     content = {"kind": kind, "format_version": FORMAT_VERSION, "tiling": tiles, **header}
-    with writing(path) as draft, h5py.File(draft, "w") as file:
-        file.attrs[HEADER] = json.dumps(content)
+    # Through a Python file, so that a full disk raises a plain OSError.
+    with (
+        writing(path) as draft,
+        draft.open("w+b") as raw,
+        h5py.File(raw, "w", libver="v108") as file,
+    ):
+        # Fixed-length text is under HDF5's own checksums. Variable-length text is not, and damage
+        # to it can hang the library.
+        file.attrs[HEADER] = np.bytes_(json.dumps(content))
         places = {"coords": tiling.xy_px, "coords_um": tiling.xy_um, "flawed": tiling.flawed}
         for key, array in {**places, **arrays}.items():
             if array is not None:
@@ -79,8 +88,19 @@ def read_array(file: h5py.File, key: str) -> Any:
     """A whole dataset, or None if the file has none of that name."""
     if key not in file:
         return None
-    if file[key].nbytes > MAX_ARRAY_BYTES:
-        raise ValueError(f"'{key}' is over the limit of {MAX_ARRAY_BYTES >> 30} GB")
+    is_here = isinstance(file.get(key, getlink=True), h5py.HardLink)
+    if not is_here or file[key].external or file[key].is_virtual:
+        raise ValueError(f"its '{key}' lie in another file")
+    size_bytes = file[key].nbytes
+    if size_bytes > MAX_ARRAY_BYTES or max(file[key].shape[:2], default=0) > MAX_CELLS:
+        raise ValueError(
+            f"'{key}' is over the limit of {MAX_ARRAY_BYTES >> 30} GB or {MAX_CELLS:,} tiles"
+        )
+    # What was never written reads as zeros, as when an extraction was killed halfway.
+    if size_bytes and file[key].id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
+        raise ValueError(f"its '{key}' were not all written")
+    if size_bytes > _MOST_COMPRESSED * (file[key].id.get_storage_size() + 2**20):
+        raise ValueError(f"'{key}' would unpack to over {_MOST_COMPRESSED} times its size")
     return np.asarray(file[key])
 
 

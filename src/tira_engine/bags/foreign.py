@@ -1,9 +1,7 @@
 """The feature files of CLAM, TRIDENT, STAMP and the UNI2-h release, and `.pt` tensors."""
 
 import json
-import pickle
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +12,7 @@ import numpy as np
 from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.bags.container import MAX_ARRAY_BYTES, read_array
-from tira_engine.encoders.recipe import UNKNOWN
+from tira_engine.encoders.recipe import MAX_WIDTH, UNKNOWN
 from tira_engine.encoders.statement import StatedRecipe, complete_recipe
 from tira_engine.errors import TiraError
 
@@ -114,37 +112,14 @@ def _stamp_1(path: Path, features: Any, xy: Any) -> ForeignFile:
 
 
 def read_pt(path: Path) -> ForeignFile:
-    """A tensor or an array, bare or in a dict. Nothing else is unpickled."""
-    import torch
-
+    if not path.is_file():
+        raise TiraError(f"{path} does not exist.")
     if path.stat().st_size > MAX_ARRAY_BYTES:
         raise TiraError(f"{path.name} is over the limit of {MAX_ARRAY_BYTES >> 30} GB.")
-    try:
-        with torch.serialization.safe_globals(_numpy_parts()):
-            saved = torch.load(path, "cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
-        raise TiraError(
-            f"{path.name} is damaged, or holds objects other than tensors and arrays, which are "
-            "not loaded because they could run code."
-        ) from error
-    parts = saved if isinstance(saved, Mapping) else {"features": saved}
-    features, xy = (
-        part.detach().float().numpy() if isinstance(part, torch.Tensor) else part
-        for part in (parts.get("features", parts.get("feats")), parts.get("coords"))
-    )
-    if features is None:
-        raise TiraError(
-            f"{path.name} has no 'features'. It has: {', '.join(map(str, parts))[:200]}."
-        )
-    return ForeignFile(".pt", np.asarray(features), xy if xy is None else np.asarray(xy))
+    # The panel imports this module on the window's thread, where torch would take seconds.
+    from tira_engine.bags.tensor_file import read_tensors
 
-
-def _numpy_parts() -> list[Any]:
-    """What a pickled array of numbers is rebuilt with, under NumPy 2's names and NumPy 1's."""
-    rebuilders = [np.empty(0).__reduce__()[0], np.int64().__reduce__()[0]]
-    old_names = [(one, f"numpy.core.multiarray.{one.__name__}") for one in rebuilders]  # type: ignore[union-attr]
-    kinds = {type(np.dtype(code)) for code in "?efd" + np.typecodes["AllInteger"]}
-    return [np.ndarray, np.dtype, *rebuilders, *old_names, *kinds]
+    return ForeignFile(".pt", *read_tensors(path))
 
 
 def step_of(xy: Any) -> float:
@@ -189,6 +164,10 @@ def _checked(file: ForeignFile, name: str) -> tuple[Floats, Floats | None]:
             f"{name} holds {features.dtype} values of shape {features.shape}, not a row of "
             "features for each tile. Slide-level features cannot be used."
         )
+    if features.shape[1] > MAX_WIDTH:
+        raise TiraError(f"{name} is over the limit of {MAX_WIDTH:,} features a tile.")
+    with np.errstate(over="ignore"):
+        features = features.astype(np.float32, copy=False)
     if not np.isfinite(features).all():
         raise TiraError(f"Some of the features of {name} are not finite. Extract them again.")
     if xy is not None:
@@ -197,4 +176,4 @@ def _checked(file: ForeignFile, name: str) -> tuple[Floats, Floats | None]:
             raise TiraError(f"The coordinates of {name} do not give each tile an x and a y.")
         # Some scripts write zeros where they have no positions.
         xy = xy.astype(np.float64) if len(xy) == 1 or np.ptp(xy, axis=0).any() else None
-    return features.astype(np.float32, copy=False), xy
+    return features, xy

@@ -1,9 +1,11 @@
 """Laying a feature file's tiles on its slide, and making sure that it is that slide."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.bags.bag import Bag, SlideSource
@@ -70,6 +72,8 @@ def _on_tissue(bag: Bag, xy_px: Ints, tile_px: int, slide: Slide, mpp: float) ->
     grid = Grid.over(slide.size, mpp, _MASK_TILE_UM)
     cell_px = round(grid.tile_um / OVERVIEW_MPP)
     mask = tissue_mask(read_overview(slide, grid, cell_px), cell_px, grid.tile_mm2)
+    # Other tools keep tiles that only touch the tissue.
+    mask = ndimage.maximum_filter(mask, 2 * math.ceil(tile_px / grid.tile_px / 2) + 1)
 
     def share(corners_px: Ints) -> float:
         centers: Floats = corners_px + tile_px / 2

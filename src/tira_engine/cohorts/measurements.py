@@ -56,5 +56,6 @@ def _measured(table: Table) -> tuple[str, ...]:
 
 def _is_numeric(table: Table, column: str) -> bool:
     given = [cell for cell in table.cells[column] if not is_missing(cell)]
-    numbers = sum(bool(re.fullmatch(r"[-+\u2212]?[\d.,]+(e[-+]?\d+)?", c, re.I)) for c in given)
-    return 2 * numbers > len(given)
+    # A generous test, so that badly written numbers are refused and not passed over.
+    numbers = sum(bool(re.match(r"[-+(\u2212]?[.,]?\d", cell)) for cell in given)
+    return 0 < len(given) <= 2 * numbers

@@ -1,5 +1,6 @@
 """What makes two sets of features comparable. An encoder's name or width does not."""
 
+import math
 from dataclasses import asdict, dataclass
 
 from tira_engine.errors import TiraError
@@ -8,6 +9,7 @@ UNKNOWN = "unknown"
 DEFAULT_TILE_UM = 112.0
 # A 20x scan. An encoder that takes more pixels than this gives is fed enlarged tiles.
 USUAL_MPP = 0.5
+MAX_WIDTH = 16_384
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class Recipe:
     tile_um: float = DEFAULT_TILE_UM
     input_px: int = 224
     color: str = "as scanned"
+
+    def __post_init__(self) -> None:
+        if not (0 < self.width <= MAX_WIDTH and 0 < self.tile_um < math.inf):
+            raise ValueError(f"features cannot be {self.width} wide, of {self.tile_um} um tiles")
 
     @property
     def mpp(self) -> float:

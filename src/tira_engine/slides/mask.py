@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from tira_engine.arrays import Flags, Floats, Pixels
+from tira_engine.threads import map_ahead
 
 OVERVIEW_MPP = 8.0
 _MIN_COVER = 0.4
@@ -20,24 +21,44 @@ _MIN_MESH_DENSITY = 0.1
 _MESH_WINDOW_PX = 15
 _MIN_STAINED_SHARE = 0.02
 _BLACK = 24
+_MOST_IN_SPECKS, _MIN_CRUMBS_MM2 = 0.25, 0.25
+# How far all the filters together look, and how much of the overview they take at once.
+_REACH_PX, _BAND_PIXELS = 24, 2_000_000
 
 
 def tissue_mask(overview: Pixels, cell_px: int, tile_mm2: float) -> Flags:
-    """(rows, cols): the tiles to keep, from an overview at about `OVERVIEW_MPP`."""
+    """(rows, cols): the tiles to keep, from an overview at about `OVERVIEW_MPP`.
+
+    It is worked through in bands, since the filters take many times the overview's own memory.
+    """
+    glass, margin = _glass(overview), -(-_REACH_PX // cell_px)
+    band = max(1, _BAND_PIXELS // (overview.shape[1] * cell_px))
+
+    def measure(row: int) -> Floats:
+        top = max(0, row - margin)
+        shares = _shares(overview[top * cell_px : (row + band + margin) * cell_px], glass, cell_px)
+        return shares[:, row - top :][:, :band]
+
+    bands = map_ahead(measure, range(0, len(overview) // cell_px, band))
+    solid, stained = np.concatenate(list(bands), axis=1)
+    return _without_specks(solid >= _MIN_COVER, stained, tile_mm2)
+
+
+def _shares(overview: Pixels, glass: Floats, cell_px: int) -> Floats:
+    """(2, rows, cols): how much of each tile is tissue, and how much is stained."""
     padding = _black_padding(overview)
-    stained = stained_pixels(overview) & ~padding
+    stained = _stained(overview, glass) & ~padding
     mesh = _mesh(overview[..., 1], ignore=padding | ndimage.maximum_filter(stained, 3))
     # Closing joins gland lumens to the tissue around them. The mesh is a blurred density, and so
     # already reaches as far past its edge as the dilation does.
     solid = ndimage.minimum_filter(ndimage.maximum_filter(stained, 7) | mesh, 7)
-    covered = _cell_means(solid, cell_px) >= _MIN_COVER
-    return _without_specks(covered, _cell_means(stained, cell_px), tile_mm2)
+    return np.stack([_cell_means(solid, cell_px), _cell_means(stained, cell_px)])
 
 
-def stained_pixels(overview: Pixels) -> Flags:
+def _stained(overview: Pixels, glass: Floats) -> Flags:
     """Pixels whose color, or failing that whose darkness, sets them apart from the glass."""
     red, green, blue = (
-        np.int16(level) - overview[..., channel] for channel, level in enumerate(_glass(overview))
+        np.int16(level) - overview[..., channel] for channel, level in enumerate(glass)
     )
     darkest = np.maximum(np.maximum(red, green), blue)
     lightest = np.minimum(np.minimum(red, green), blue)
@@ -81,6 +102,10 @@ def _without_specks(covered: Flags, stained_share: Floats, tile_mm2: float) -> F
     fragments, count = ndimage.label(covered, np.ones((3, 3)))
     tiles = np.bincount(fragments.ravel(), minlength=count + 1)
     stained_tiles = np.bincount(fragments.ravel(), stained_share.ravel(), count + 1)
-    keep = (tiles * tile_mm2 >= _MIN_FRAGMENT_MM2) & (stained_tiles >= _MIN_STAINED_SHARE * tiles)
+    keep = stained_tiles >= _MIN_STAINED_SHARE * tiles
     keep[0] = False
-    return np.asarray(keep[fragments])
+    is_speck = keep & (tiles * tile_mm2 < _MIN_FRAGMENT_MM2)
+    # In a crumbled biopsy, the specks are the specimen.
+    in_specks = tiles[is_speck].sum()
+    is_crumbled = in_specks > max(_MOST_IN_SPECKS * tiles[keep].sum(), _MIN_CRUMBS_MM2 / tile_mm2)
+    return np.asarray((keep if is_crumbled else keep & ~is_speck)[fragments])

@@ -62,7 +62,7 @@ def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
     path = Path(path)
     try:
         features = list(_features(json.loads(_content(path))))
-        areas = [(feature, _area(feature)) for feature in features]
+        areas = [(_area(one), _is_annotation(one), _excludes(one)) for one in features]
     except (
         *(ValueError, TypeError, LookupError, AttributeError, RecursionError, EOFError),
         *(zipfile.BadZipFile, gzip.BadGzipFile, shapely.errors.ShapelyError),
@@ -71,14 +71,14 @@ def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
             f"{path.name} is not GeoJSON that can be read ({error}). In QuPath, use "
             "File > Export objects as GeoJSON."
         ) from error
-    areas = [(feature, area) for feature, area in areas if shapely.area(area) > 0]
+    areas = [found for found in areas if shapely.area(found[0]) > 0]
     # Cells and tiles lie inside annotations, and mark a region only where they stand alone.
-    areas = [pair for pair in areas if _is_annotation(pair[0])] or areas
+    areas = [found for found in areas if found[1]] or areas
     if not areas:
         raise TiraError(f"{path.name} holds no areas, only points or lines. Draw a closed shape.")
     return Region(
-        include=tuple(area for feature, area in areas if not _excludes(feature)),
-        exclude=tuple(area for feature, area in areas if _excludes(feature)),
+        include=tuple(area for area, _, is_out in areas if not is_out),
+        exclude=tuple(area for area, _, is_out in areas if is_out),
         from_bounds_origin=from_bounds_origin,
     )
 
@@ -142,5 +142,5 @@ def _excludes(feature: dict[str, Any]) -> bool:
     names = given.split(":") if isinstance(given, str) else [*given.get("names", ())]
     if isinstance(given, dict):
         names += str(given.get("name", "")).split(":")
-    names.append(properties.get("name") or "")
+    names.append(str(properties.get("name") or ""))
     return any(name.strip().casefold() in _EXCLUDING_NAMES for name in names)

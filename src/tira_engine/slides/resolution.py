@@ -22,6 +22,7 @@ class RecordedResolution:
     source: str
     objective_power: float | None = None
     coarsest_believable_mpp: float = COARSEST_MPP
+    second_opinion: "RecordedResolution | None" = None
 
 
 @dataclass(frozen=True)
@@ -50,4 +51,11 @@ def _doubt(recorded: RecordedResolution) -> str | None:
         return f"claims pixels that are not square ({mpp:.4g} by {recorded.mpp_y:.4g} um)"
     if power and not _POWER_TIMES_MPP[0] <= power * mpp <= _POWER_TIMES_MPP[1]:
         return f"claims {mpp:.4g} um/px, which contradicts its {power:g}x objective"
+    # Tags that hold only a printer's default contradict nothing.
+    other = recorded.second_opinion
+    if other and not _doubt(other) and not math.isclose(mpp, other.mpp_x, rel_tol=0.1):
+        return (
+            f"claims {mpp:.4g} um/px in its {recorded.source}, which contradicts the "
+            f"{other.mpp_x:.4g} in its {other.source}"
+        )
     return None

@@ -1,27 +1,24 @@
 """TIFF, OME-TIFF and JPEG-compressed SVS, decoded tile by tile with tifffile."""
 
-import re
 import threading
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, cast
-from xml.etree import ElementTree
 
 import numpy as np
+import simplejpeg
 import tifffile
 from PIL import Image
 
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
-from tira_engine.slides.resolution import COARSEST_TAGGED_MPP, RecordedResolution
 from tira_engine.slides.slide import Box, Size, Slide, assemble, on_white
+from tira_engine.slides.tiff_resolution import recorded_resolution
 
-_CACHE_BYTES = 96 * 2**20
+# A sweep needs two rows of its band at once. Strips are as wide as the slide, so they get more.
+_TILE_CACHE_BYTES, _STRIP_CACHE_BYTES = 32 * 2**20, 256 * 2**20
 _DECODING_LOCKS = 128
 MAX_SEGMENT_PIXELS = 500_000_000
-_MICRONS_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1_000.0, 5: 1.0}
-_MICRONS_PER_OME_UNIT = {"nm": 1e-3, "\u00b5m": 1.0, "\u03bcm": 1.0, "um": 1.0, "mm": 1e3, "m": 1e6}
-_JPEG_END = b"\xff\xd9"
 Page = tifffile.TiffPage | tifffile.TiffFrame
 
 
@@ -38,15 +35,16 @@ class TiffSlide(Slide):
     def _open(self) -> None:
         series = self._tiff.series
         largest = max(range(len(series)), key=lambda index: series[index].size)
-        self._planes = [_planes(level) for level in series[largest].levels]
-        self._keys = [level.keyframe for level in series[largest].levels]
+        levels = _levels(self._tiff, series[largest])
+        self._planes = [_planes(level) for level in levels]
+        self._keys = [level.keyframe for level in levels]
         first = self._keys[0]
         _require_readable(self.path, first, [page for level in self._planes for page in level])
         self.levels = tuple(Size(key.imagewidth, key.imagelength) for key in self._keys)
-        self.recorded = _recorded_resolution(self._tiff, first, largest)
+        self.recorded = recorded_resolution(self._tiff, first, largest)
         self._lock = threading.Lock()
-        # Segments of a file in strips are as wide as the slide, so count in bytes.
-        capacity = max(4, _CACHE_BYTES // int(np.prod(first.chunks)))
+        budget = _TILE_CACHE_BYTES if first.is_tiled else _STRIP_CACHE_BYTES
+        capacity = max(4, budget // int(np.prod(first.chunks)))
         self._decoded = lru_cache(capacity)(self._decode)
         self._decoding = [threading.Lock() for _ in range(_DECODING_LOCKS)]
         self.is_in_strips = not first.is_tiled
@@ -81,9 +79,8 @@ class TiffSlide(Slide):
             self._tiff.filehandle.seek(page.dataoffsets[index])
             data = self._tiff.filehandle.read(page.databytecounts[index])
         try:
-            # The JPEG decoder would fill a cut-off tile with grey and say nothing.
-            if key.compression == tifffile.COMPRESSION.JPEG and _JPEG_END not in data:
-                raise ValueError("a JPEG tile has no end")
+            if key.compression == tifffile.COMPRESSION.JPEG:
+                _require_sound_jpeg(data, page.jpegtables)
             return cast(Any, key.decode(data, index, jpegtables=page.jpegtables)[0])[0]
         except (ValueError, RuntimeError) as error:
             raise SlideError(f"Part of {self.path.name} cannot be decoded ({error}).") from error
@@ -93,10 +90,43 @@ class TiffSlide(Slide):
         self._tiff.close()
 
 
+def _require_sound_jpeg(data: bytes, tables: bytes | None) -> None:
+    """tifffile's decoder fills a corrupt tile with grey and says nothing, so another looks first.
+
+    That one knows fewer kinds of JPEG, so only its word on corruption counts.
+    """
+    whole = tables[:-2] + data[2:] if tables else data
+    try:
+        simplejpeg.decode_jpeg(whole, "gray", min_height=1, min_width=1, strict=True)
+    except ValueError as error:
+        if "Corrupt JPEG" in str(error) or "Premature end" in str(error):
+            raise
+
+
 def is_plain_jpeg_svs(path: Path) -> bool:
     """Whether an Aperio file is of the kind that decodes to the same pixels as with OpenSlide."""
     with tifffile.TiffFile(path) as tiff:
         return tiff.pages.first.compression == tifffile.COMPRESSION.JPEG
+
+
+def _levels(
+    tiff: tifffile.TiffFile, main: tifffile.TiffPageSeries
+) -> list[tifffile.TiffPageSeries]:
+    """The pyramid. tifffile finds steps of 2, 3 and 4, but files also have others."""
+    base = main.keyframe
+
+    def is_smaller_copy(page: tifffile.TiffPage) -> bool:
+        is_marked = page.is_tiled and (page.is_reduced or tiff.is_svs) and not tiff.is_ome
+        height_px = base.imagelength * page.imagewidth / base.imagewidth
+        slack_px = 1 + base.imagelength / base.imagewidth
+        is_alike = (page.dtype, page.samplesperpixel) == (base.dtype, base.samplesperpixel)
+        return bool(is_marked and is_alike and abs(page.imagelength - height_px) <= slack_px)
+
+    others = (
+        level for one in tiff.series for level in one.levels if is_smaller_copy(level.keyframe)
+    )
+    by_width = {level.keyframe.imagewidth: level for level in (*others, *main.levels)}
+    return [by_width[width] for width in sorted(by_width, reverse=True)]
 
 
 def _planes(level: tifffile.TiffPageSeries) -> list[Page]:
@@ -124,6 +154,10 @@ def _as_rgb(samples: Any, page: tifffile.TiffPage) -> Pixels:
     return cast(Pixels, samples[..., :3])
 
 
+def _listed_segments(page: Page) -> int:
+    return min(len(page.dataoffsets), len(page.databytecounts))
+
+
 def _require_readable(path: Path, first: tifffile.TiffPage, pages: list[Page]) -> None:
     colors = tifffile.PHOTOMETRIC
     is_jpeg = first.compression == tifffile.COMPRESSION.JPEG
@@ -134,34 +168,8 @@ def _require_readable(path: Path, first: tifffile.TiffPage, pages: list[Page]) -
         raise SlideError(f"{path.name} does not hold RGB pixels. Export it as 8-bit RGB.")
     if np.prod(_segment_shape(first), dtype=float) > MAX_SEGMENT_PIXELS:
         raise SlideError(f"{path.name} is one huge block of pixels. Export it as a tiled TIFF.")
+    if any(_listed_segments(page) < np.prod((page.keyframe or first).chunked) for page in pages):
+        raise SlideError(f"{path.name} is damaged: its list of tiles is incomplete.")
     end = max(np.add(page.dataoffsets, page.databytecounts).max() for page in pages)
     if end > path.stat().st_size:
         raise SlideError(f"{path.name} is cut short. Copy or download it again.")
-
-
-def _recorded_resolution(
-    tiff: tifffile.TiffFile, page: tifffile.TiffPage, series: int
-) -> RecordedResolution | None:
-    if tiff.is_svs:
-        fields = dict(re.findall(r"\|(MPP|AppMag) *= *(\d+(?:[.,]\d+)?)", page.description))
-        numbers = {name: float(value.replace(",", ".")) for name, value in fields.items()}
-        if "MPP" in numbers:
-            mpp = numbers["MPP"]
-            return RecordedResolution(mpp, mpp, "aperio metadata", numbers.get("AppMag"))
-    if tiff.ome_metadata:
-        pixels = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")[series].attrib
-        if "PhysicalSizeX" in pixels and "PhysicalSizeY" in pixels:
-            mpp_x, mpp_y = (_ome_microns(pixels, axis) for axis in "XY")
-            return RecordedResolution(mpp_x, mpp_y, "OME metadata")
-    microns = _MICRONS_PER_TIFF_UNIT.get(page.resolutionunit)
-    if tiff.imagej_metadata and tiff.imagej_metadata.get("unit") in ("um", "micron", r"\u00B5m"):
-        microns = 1.0
-    if microns is None or "XResolution" not in page.tags or not all(page.resolution):
-        return None
-    mpp_x, mpp_y = (microns / pixels_per_unit for pixels_per_unit in page.resolution)
-    return RecordedResolution(mpp_x, mpp_y, "TIFF tags", None, COARSEST_TAGGED_MPP)
-
-
-def _ome_microns(pixels: dict[str, str], axis: str) -> float:
-    unit = pixels.get(f"PhysicalSize{axis}Unit", "um")
-    return float(pixels[f"PhysicalSize{axis}"]) * _MICRONS_PER_OME_UNIT.get(unit, float("nan"))

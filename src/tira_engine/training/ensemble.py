@@ -1,10 +1,12 @@
 """Training a fold ensemble from feature files, through both stages, into a model folder."""
 
+import copy
 import hashlib
 import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from importlib.metadata import version
@@ -171,7 +173,9 @@ def _fingerprint(
 
 def _resumed(path: Path, blank: Net, fit: Callable[[Net], Net]) -> Net:
     if path.is_file():
-        return read_weights(blank, path)
+        # One that a crash of the computer left damaged is trained again.
+        with suppress(TiraError):
+            return read_weights(copy.deepcopy(blank), path)
     network = fit(blank)
     write_weights(network, path)
     return network

@@ -1,0 +1,67 @@
+"""Reading a `.pt` file of tensors and NumPy arrays, and unpickling nothing else."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tira_engine.errors import TiraError
+
+
+class _Pickled:
+    """Stands in for NumPy's own rebuilders, which would trust a file with their inner flags."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+        self.state: Any = None
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def array(self) -> Any:
+        _, shape, kind, is_fortran, content = self.state
+        dtype = np.dtype(kind.arguments[0]).newbyteorder(kind.state[1])
+        values = np.frombuffer(bytearray(memoryview(content)), dtype)
+        return values.reshape(shape, order="F" if is_fortran else "C")
+
+
+_REBUILDERS = [
+    f"numpy.{core}.multiarray.{name}"
+    for core in ("core", "_core")
+    for name in ("_reconstruct", "scalar")
+]
+_STAND_INS: list[Any] = [
+    (_Pickled, name) for name in ("numpy.ndarray", "numpy.dtype", *_REBUILDERS)
+]
+
+
+def read_tensors(path: Path) -> tuple[Any, Any]:
+    """The features and the coordinates, if any, of a bare tensor or array or of a dict of them."""
+    try:
+        with torch.serialization.safe_globals(_STAND_INS):
+            saved = torch.load(path, "cpu", weights_only=True)
+        parts = saved if isinstance(saved, Mapping) else {"features": saved}
+        features, xy = parts.get("features", parts.get("feats")), parts.get("coords")
+        if features is None:
+            raise TiraError(f"{path.name} has no 'features'. It has: {', '.join(parts)[:200]}.")
+        return _array(features, path), None if xy is None else _array(xy, path)
+    except (TiraError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # Unpickling a damaged file raises errors of every kind.
+        raise TiraError(
+            f"{path.name} is damaged, or holds objects other than tensors and arrays, which are "
+            "not loaded because they could run code."
+        ) from error
+
+
+def _array(part: Any, path: Path) -> Any:
+    if isinstance(part, _Pickled):
+        return part.array()
+    if not isinstance(part, torch.Tensor):
+        return np.asarray(part)
+    # A tensor can repeat one stored number to any size.
+    if part.numel() > path.stat().st_size:
+        raise TiraError(f"{path.name} claims far more numbers than it holds. Extract it again.")
+    return (part.detach().float() if part.is_floating_point() else part).numpy()

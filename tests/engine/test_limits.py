@@ -1,0 +1,129 @@
+"""Small files that claim to be huge are refused before their claim is acted on."""
+
+import json
+import shutil
+import tracemalloc
+import zipfile
+
+import h5py
+import numpy as np
+import openpyxl
+import pytest
+import tifffile
+import torch
+
+from tira_engine import (
+    EmbedOptions,
+    StatedRecipe,
+    TiraError,
+    load_model,
+    predict,
+    read_bag,
+    read_labels,
+    read_region,
+    tables,
+)
+
+
+def empty_slide(path, side_px):
+    tiles = (b"" for _ in range((side_px // 16384 + 1) ** 2))
+    shape = {"shape": (side_px, side_px, 3), "dtype": "u1", "tile": (16384, 16384)}
+    tifffile.imwrite(path := path.with_suffix(".tif"), tiles, compression="zlib", **shape)
+    return path
+
+
+def dataset(path, rows, written=0, **options):
+    with h5py.File(path := path.with_suffix(".h5"), "w") as file:
+        features = file.create_dataset("features", (rows, 512), "f4", chunks=(8, 512), **options)
+        features[:written] = 1
+    return path
+
+
+def linked(path):
+    with h5py.File(path := path.with_suffix(".h5"), "w") as file:
+        file["features"] = h5py.ExternalLink(dataset(path.with_stem("other"), 8, 8), "features")
+    return path
+
+
+def stretched(path):
+    torch.save(torch.ones(1, 1).expand(3_000_000, 512), path := path.with_suffix(".pt"))
+    return path
+
+
+def text(path, content):
+    path.write_text(content)
+    return path
+
+
+def packed(path):
+    with (
+        zipfile.ZipFile(path := path.with_suffix(".xlsx"), "w", zipfile.ZIP_DEFLATED) as archive,
+        archive.open("xl/sharedStrings.xml", "w") as member,
+    ):
+        for _ in range(257):
+            member.write(bytes(2**20))
+    return path
+
+
+def bag(path):
+    return read_bag(path, StatedRecipe("any", 112))
+
+
+@pytest.mark.parametrize(
+    ("write", "read", "cause"),
+    [
+        (lambda p: empty_slide(p, 1_100_000), predict, "1,000,000 pixels a side"),
+        (
+            lambda p: empty_slide(p, 900_000),
+            lambda p: predict(p, options=EmbedOptions(mpp=0.5)),
+            "over 4,000,000 tiles",
+        ),
+        (lambda p: dataset(p, 50_000_000), bag, "over the limit"),
+        (lambda p: dataset(p, 3_000_000), bag, "not all written"),
+        (lambda p: dataset(p, 64, written=32), bag, "not all written"),
+        (linked, bag, "in another file"),
+        (stretched, bag, "more numbers than it holds"),
+        (packed, read_labels, "unpacks to over"),
+        (lambda p: text(p, "[" * 40 + "]" * 40), read_region, "nested more than 32"),
+        (lambda p: text(p, "[" * 10**6), read_region, "not GeoJSON"),
+    ],
+)
+def test_input_past_a_limit_is_refused_in_little_memory(tmp_path, write, read, cause):
+    path = write(tmp_path / "input")
+    tracemalloc.start()
+    try:
+        with pytest.raises(TiraError, match=cause):
+            read(path)
+        assert tracemalloc.get_traced_memory()[1] < 300 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_whole_compressed_features_are_read(tmp_path):
+    assert np.all(bag(dataset(tmp_path / "a", 61, 61, compression="gzip")).features == 1)
+
+
+def test_short_rows_under_a_wide_header_count_in_full(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_TABLE_CELLS", 10_000)
+    header = ",".join(["patient", "msi", *(f"c{number}" for number in range(200))])
+    with pytest.raises(TiraError, match="limit of 10,000 cells"):
+        read_labels(text(tmp_path / "a.csv", header + "\na,1" * 60))
+
+
+def test_a_formatted_cell_in_a_workbooks_far_corner_costs_nothing(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["patient", "msi", "tmb"], ["007", True, 12.5], [8, 0, None]):
+        book.active.append(row)
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(tmp_path / "a.xlsx")
+    patients = read_labels(tmp_path / "a.xlsx").patients.values()
+    assert [(p.id, p.msi, p.tmb) for p in patients] == [("007", True, True), ("8", False, None)]
+
+
+def test_a_model_card_cannot_ask_for_a_huge_network(model_dir, tmp_path):
+    path = shutil.copytree(model_dir, tmp_path / "m") / "model.json"
+    card = json.loads(path.read_text())
+    card["recipe"]["width"] = 10**9
+    path.write_text(json.dumps(card))
+    with pytest.raises(TiraError, match=r"model\.json is damaged"):
+        load_model(path.parent)
