@@ -9,15 +9,18 @@ import pytest
 
 from napari_tira.worklist import Worklist
 from tira_engine import load_model, load_tissue_model, read_bag, read_result, score_bag
+from tira_engine.models.card import FORMAT_VERSION
 
 
-@pytest.fixture(
-    params=sorted((Path(__file__).parents[1] / "stored").glob("*.zip")), ids=lambda p: p.stem
-)
-def stored(request, tmp_path):
-    with zipfile.ZipFile(request.param) as archive:
-        archive.extractall(tmp_path)
-    return tmp_path
+def unpacked(version, folder):
+    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / f"format-{version}.zip") as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return unpacked(1, tmp_path)
 
 
 def test_a_stored_model_scores_a_stored_feature_file_as_it_did(stored):
@@ -40,3 +43,20 @@ def test_a_stored_worklist_still_has_its_results(stored):
     (entry,) = worklist.entries(card)
     assert (entry.name, entry.mpp, entry.is_finished) == ("example", 0.5, True)
     assert worklist.result(entry, card).scores == read_result(stored / "result.h5").scores
+
+
+def test_a_stored_model_of_other_tools_features_scores_as_it_did(tmp_path):
+    stored = unpacked(2, tmp_path)
+    model, bag = load_model(stored / "model"), read_bag(stored / "features.h5")
+    expected = json.loads((stored / "expected.json").read_text())["msi_folds"]
+    for result in (read_result(stored / "result.h5"), score_bag(bag, model)):
+        assert result.scores["msi"].folds == pytest.approx(expected, abs=1e-5)
+        assert result.tiling.xy_um[1].tolist() == [256, 0]
+    assert (model.card.statement.layouts, len(model.card.foreign.signature)) == (("STAMP",), 48)
+
+
+def test_the_newest_model_format_has_an_example(tmp_path):
+    assert (
+        load_model(unpacked(FORMAT_VERSION, tmp_path) / "model").card.format_version
+        == FORMAT_VERSION
+    )

@@ -1,6 +1,7 @@
 """A made-up cohort with coordinates, through every table and figure."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from tira_engine import TiraError, describe, load_model, read_bag, run_study, write_bag
 from tira_engine.study import runs
+from tira_engine.study.plan import read_plan
 
 QUICK = "[training]\nfolds = 2\nstandardize = true\nepochs = 2\nstage1_epochs = 25\n"
 ENCODER = f"[encoders.{STAND_IN}]\ntissue = 'tissue'\n"
@@ -245,3 +247,12 @@ def test_a_faulty_study_is_refused_before_anything_is_trained(data, tmp_path, ol
     with pytest.raises(TiraError, match=cause):
         run_study(data / "faulty.toml", tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_the_papers_study_file_has_the_papers_transfers():
+    plan = read_plan(Path(__file__).parents[2] / "resources" / "studies" / "paper.toml")
+    shifts = [plan.shift(name, target) for name, s in plan.sources.items() for target in s.targets]
+    cancer, site, both = "Cross-cancer", "Cross-site", "Cross-cancer + site"
+    assert shifts == [site, cancer, cancer, both, cancer, cancer, both, cancer, cancer, site]
+    assert plan.cross_cancer_targets() == ["TCGA-STAD", "TCGA-UCEC"]
+    assert plan.settings(plan.source, "random-reference").reference == "random:TCGA-READ"
