@@ -5,6 +5,7 @@ what it finished, two runs can add to one entry, and a damaged part costs only i
 A cache that cannot be written to is no reason to fail.
 """
 
+import functools
 import hashlib
 import os
 import shutil
@@ -65,9 +66,15 @@ def remembered_sha256(path: Path, remember: bool = True) -> str:
     entry = CacheEntry("digest", state, enabled=remember)
     for part in entry.parts():
         return str(part["digest"])
-    digest = sha256(path)
+    digest = _sha256_in_state(path, state)
     entry.add(digest=digest)
     return digest
+
+
+@functools.lru_cache(maxsize=64)
+def _sha256_in_state(path: Path, state: object) -> str:
+    """One prediction asks several times, also when nothing may be kept on disk."""
+    return sha256(path)
 
 
 def limit_bytes() -> int:

@@ -75,6 +75,14 @@ def test_each_layout_gives_the_slides_own_result_in_the_right_place(
     assert result.tiling.tile_px == 224
 
 
+def test_a_tiles_side_is_found_in_a_sparse_sample_on_two_lattices(tmp_path):
+    xy = np.random.default_rng(0).permutation(
+        np.vstack([lattice(900, 30), lattice(900, 30) + 7013])
+    )[:150]
+    path = write_h5(tmp_path / "a.h5", features=np.ones((150, 4)), coords=xy)
+    assert read_bag(path, StatedRecipe("any", 112)).tiling.tile_px == 224
+
+
 def test_microns_are_never_exported_as_pixels(slide, slide_bag, model_dir, tmp_path):
     path = WRITERS["STAMP"](tmp_path / "drawn.h5", slide_bag.features, slide_bag.tiling.xy_px)
     for number, option in enumerate(([], ["--mpp", 0.5], ["--slides", slide.parent])):
@@ -122,6 +130,7 @@ def test_what_a_tool_does_otherwise_is_stated_and_then_kept_apart(tmp_path):
     path = write_pt(tmp_path / "a", torch.ones(3, 512, dtype=torch.bfloat16))
     usual = read_bag(path, StatedRecipe("conch", 128)).recipe
     small = read_bag(path, StatedRecipe("conch", 128, input_px=224)).recipe
+    assert read_bag(path, StatedRecipe("CONCH_v1", 128)).recipe == usual
     assert usual.differences(small) == ["input_px is 224, not 448"]
     with pytest.raises(TiraError, match="512 wide, but those of midnight are 3072"):
         read_bag(path, StatedRecipe("midnight", 128))

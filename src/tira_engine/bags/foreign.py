@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+from scipy.spatial import KDTree
 
 from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag, Tiling
@@ -16,15 +17,6 @@ from tira_engine.encoders.recipe import MAX_WIDTH, UNKNOWN
 from tira_engine.encoders.statement import StatedRecipe, complete_recipe
 from tira_engine.errors import TiraError
 
-# Other tools' names for our encoders. Any other name is kept as it is.
-_ENCODER_NAMES = {
-    "uni_v2": "uni2",
-    "mahmood-uni2": "uni2",
-    "conch_v1": "conch",
-    "mahmood-conch": "conch",
-    "hoptimus0": "h-optimus-0",
-    "midnight12k": "midnight",
-}
 # Encoders that these tools pool by the class token alone, at this width, where we do not.
 _CLASS_TOKEN_WIDTHS = {"virchow2": 1280, "midnight": 1536}
 _STAMP_TILE_PX = 224
@@ -80,7 +72,7 @@ def _text(value: Any) -> str:
 def _encoder(value: Any) -> str | None:
     # Some versions of STAMP end the name with a hash of their own code.
     name = re.sub(r"-[0-9a-f]{8}$", "", _text(value).lower())
-    return None if name in ("none", "") else _ENCODER_NAMES.get(name, name)
+    return None if name in ("none", "") else name
 
 
 def _stamp(file: h5py.File, xy: Any) -> ForeignFile:
@@ -123,13 +115,12 @@ def read_pt(path: Path) -> ForeignFile:
 
 
 def step_of(xy: Any) -> float:
-    """The commonest distance from a tile to the next in its row or column; 0 if there is none."""
-    steps = []
-    for along, across in ((0, 1), (1, 0)):
-        moves = np.diff(xy[np.lexsort((xy[:, along], xy[:, across]))].astype(float), axis=0)
-        steps.append(moves[(moves[:, across] == 0) & (moves[:, along] > 0), along])
-    values, counts = np.unique(np.concatenate(steps), return_counts=True)
-    return float(values[counts.argmax()]) if len(values) else 0.0
+    """How far apart neighboring tiles lie, even in a sparse sample of them; 0 for a lone tile."""
+    places = np.unique(xy, axis=0)
+    if len(places) < 2:
+        return 0.0
+    distances, _ = KDTree(places).query(places, [2], p=np.inf)
+    return float(np.percentile(distances, 10, method="nearest"))
 
 
 def foreign_bag(file: ForeignFile, path: Path, stated: StatedRecipe) -> Bag:

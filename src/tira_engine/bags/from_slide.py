@@ -28,6 +28,8 @@ from tira_engine.threads import map_ahead
 
 MAX_DAMAGED_SHARE = 0.1
 _SAVE_EVERY_S = 5.0
+# The first tiles may have to prove a precision, which neighbors are too alike to do.
+_VARIED_TILES = 32
 _UNSEEN = -1
 
 
@@ -99,7 +101,7 @@ class SlideEmbedding:
     def _missing(self) -> Ints:
         return np.flatnonzero(self._flaws[: self._needed()] == _UNSEEN)
 
-    def advance(self, sampled_tiles: int | None = 0) -> Generator[int, None, None]:
+    def advance(self, sampled_tiles: int | None = _VARIED_TILES) -> Generator[int, None, None]:
         """Embed what is missing, yielding the length of the even sample whenever it grows.
 
         After `sampled_tiles`, unless that is None, the rest come as they are quickest to read.

@@ -19,7 +19,12 @@ _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 def candidates(device: torch.device) -> list[str]:
     """The precisions worth trying, the likeliest winner first."""
     halves = ["bf16"] if has_fast_bf16(device) else []
-    return ["int8" if device.type == "cpu" else "fp16", *halves]
+    if device.type != "cpu":
+        return ["fp16", *halves]
+    # Elsewhere, oneDNN falls back on integer kernels so slow that even a trial would take minutes.
+    return (
+        ["int8", *halves] if torch.backends.cpu.get_cpu_capability().startswith("AVX") else halves
+    )
 
 
 @torch.no_grad()

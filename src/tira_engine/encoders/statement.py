@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tira_engine.encoders.recipe import UNKNOWN, Recipe
-from tira_engine.encoders.registry import ENCODERS
+from tira_engine.encoders.registry import ENCODERS, TIMM_PREFIX
 from tira_engine.errors import TiraError, UnstatedRecipeError
 
 PARTS = ("encoder", "tile_um", "input_px", "pooling", "color")
+# What other tools and people call our encoders.
+_ENCODER_NAMES = {
+    **dict.fromkeys(("uni_v2", "uni2-h", "mahmood-uni2"), "uni2"),
+    **dict.fromkeys(("conch_v1", "mahmood-conch"), "conch"),
+    "hoptimus0": "h-optimus-0",
+    "midnight12k": "midnight",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,9 @@ class StatedRecipe:
     layouts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.encoder and not self.encoder.startswith(TIMM_PREFIX):
+            name = self.encoder.lower()
+            object.__setattr__(self, "encoder", _ENCODER_NAMES.get(name, name))
         if self.tile_um is not None and not 0 < self.tile_um < math.inf:
             raise TiraError(f"A tile's side must be a number of microns, not {self.tile_um:g}.")
 

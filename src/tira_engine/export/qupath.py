@@ -43,7 +43,7 @@ def write_geojson(prediction: Prediction, path: Path, *, from_bounds_origin: boo
     tiling = prediction.tiling
     origin = tiling.slide.bounds_origin_px if tiling.slide and from_bounds_origin else (0, 0)
     features = []
-    if tiling.xy_px is not None and tiling.count:
+    if tiling.xy_px is not None and tiling.count and tiling.tile_px:
         xy_px = tiling.xy_px - origin
         features = [*_annotations(prediction, xy_px, origin), *_tiles(prediction, xy_px)]
     about = {"origin_px": origin, "partial": prediction.is_partial, "status": prediction.status}

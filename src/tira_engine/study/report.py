@@ -28,7 +28,7 @@ def write_study(
     notes: Sequence[str],
     out: Path,
 ) -> Path:
-    """Write everything, and return the report. What an earlier design left here is removed."""
+    """Write everything, and return the report. A table that is no longer made is removed."""
     tables = [*tables, _patients(results), _models(results, out)]
     write_table(results.metrics, out / "metrics.csv")
     pictures = {}
@@ -88,7 +88,7 @@ def _grid(table: StudyTable) -> Grid:
         return [list(table.rows.columns), *([_text(v) for v in row.values()] for row in records)]
     cells: dict[tuple[str, ...], dict[str, str]] = {}
     for row in records:
-        spread = "" if pd.isna(row["low"]) else f" ({row['low']:.3f} to {row['high']:.3f})"
+        spread = "" if pd.isna(row["low"]) else f"\n({row['low']:.3f} to {row['high']:.3f})"
         line = cells.setdefault(tuple(_text(row[key]) for key in table.down), {})
         line["\n".join(_text(row[key]) for key in table.across)] = _text(row["value"]) + spread
     found = list(dict.fromkeys(column for line in cells.values() for column in line))
