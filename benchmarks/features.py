@@ -10,7 +10,7 @@ import numpy as np
 from harness import apart, seconds
 from samples import COLON, made
 
-_TILES = {"dinov2-small": 768, "uni2": 32}
+_TILES = {"dinov2-small-b8": 768, "dinov2-small": 768, "uni2": 32}
 PEER_SETTINGS = {"defaults": {}, "bf16, batches of 8": {"amp": "bfloat16", "batch_size": 8}}
 
 
@@ -44,7 +44,9 @@ def ours(slide: str, encoder: str, folder: str | None, tiles: int | None, saved:
 
     first_s, bags = seconds(lambda: run(12)), []
     spent_s = seconds(lambda: bags.append(run(tiles)))
-    np.savez(saved, xy=bags[0].tiling.xy_px, features=bags[0].features)
+    np.savez(
+        saved, xy=bags[0].tiling.xy_px, tile_px=bags[0].tiling.tile_px, features=bags[0].features
+    )
     return {
         "s": spent_s,
         "tiles": len(bags[0].features),
@@ -70,7 +72,7 @@ def peer(slide: str, encoder: str, folder: str | None, saved: str, settings: dic
     def run(xy) -> None:
         wsi = zs.open_wsi(slide)
         zs.pp.find_tissues(wsi)
-        zs.pp.tile_tissues(wsi, 224, mpp=0.5)
+        zs.pp.tile_tissues(wsi, int(theirs["tile_px"]), mpp=wsi.properties.mpp)
         add_tiles(wsi, "tiles", xy, wsi.tile_spec("tiles"), np.zeros(len(xy), int))
         options = {"transform": as_tensor, "pbar": False, "return_features": True, **settings}
         found.append(zs.tl.feature_extraction(wsi, network, **options))
@@ -84,8 +86,9 @@ def peer(slide: str, encoder: str, folder: str | None, saved: str, settings: dic
 
 def as_tensor(rgb):
     import torch
+    from PIL import Image
 
-    return torch.tensor(np.asarray(rgb))
+    return torch.tensor(np.asarray(Image.fromarray(np.asarray(rgb)).resize((224, 224))))
 
 
 def compare(slide: Path, encoder: str, tiles: int | None, work: Path, settings: dict) -> None:

@@ -1,4 +1,3 @@
-import copy
 import os
 import subprocess
 import sys
@@ -14,11 +13,11 @@ from torch import nn
 from tira_engine import TiraError
 from tira_engine.encoders import runtime
 from tira_engine.encoders.augment import random_view, restain
-from tira_engine.encoders.int8 import quantize
+from tira_engine.encoders.int8 import Int8Linear
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.network import load_network
-from tira_engine.encoders.precisions import at_precision
-from tira_engine.encoders.tuning import Trial, fastest_faithful
+from tira_engine.encoders.precisions import at_precision, candidates
+from tira_engine.encoders.tuning import Trial, fastest_faithful, varied
 from tira_engine.encoders.weights import locate_weights
 
 
@@ -70,6 +69,12 @@ def test_the_fastest_faithful_precision_is_taken(int8, bf16, expected):
     assert fastest_faithful(["int8", "bf16"], run_trial) == expected
 
 
+def test_a_short_trial_takes_the_most_different_tiles():
+    tiles = np.array([120, 121, 240, 60, 122], np.uint8).reshape(5, 1, 1, 1)
+    assert varied(tiles, 2).ravel().tolist() == [60, 240]
+    assert len(varied(tiles, 9)) == 5
+
+
 def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkeypatch):
     monkeypatch.setattr(runtime, "best_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "int8")
@@ -80,22 +85,23 @@ def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkey
     assert encode(network, tiles, exact=True)[1] == "fp32"
 
 
-@pytest.mark.parametrize("precision", ["int8", "bf16", "fp16"])
+@pytest.mark.parametrize("precision", [*candidates(torch.device("cpu")), "fp32-packed", "fp16"])
 def test_a_faster_copy_is_close_and_leaves_the_exact_network_alone(network, tiles, precision):
     batch = torch.tensor(np.stack(tiles))
     wanted, fast = network(batch), at_precision(network, precision, torch.device("cpu"))
-    assert 0 < (fast(batch) - wanted).norm() < 0.02 * wanted.norm()
+    assert (fast(batch) - wanted).norm() < 0.02 * wanted.norm()
     assert torch.equal(network(batch), wanted)
     assert torch.allclose(fast(batch[3:5]), fast(batch)[3:5], atol=1e-3), "the batch plays no part"
 
 
-def test_a_few_huge_channels_do_not_drown_the_rest_in_int8():
+def test_huge_channels_and_a_huge_mean_do_not_drown_the_rest_in_int8():
     torch.manual_seed(0)
-    sizes, exact = torch.where(torch.arange(128) < 2, 300.0, 1.0), nn.Sequential(nn.Linear(128, 64))
-    exact.requires_grad_(False)[0].weight /= sizes
-    example, rows = torch.randn(2, 100, 128) * sizes
-    quantize(fast := copy.deepcopy(exact), exact, lambda: fast(example))
-    assert (fast(rows) - exact(rows)).norm() < 0.06 * exact(rows).norm()
+    sizes, exact = torch.where(torch.arange(128) < 2, 40.0, 1.0), nn.Linear(128, 64)
+    exact.requires_grad_(False).weight /= sizes
+    tokens = torch.randn(3, 100, 128) * sizes + 500 * torch.randn(3, 1, 128)
+    error = Int8Linear(exact, torch.float32)(tokens) - exact(tokens)
+    assert 0 < error.std() < 0.08 * exact(tokens).std(1).mean()
+    assert error.mean(1).std() < 0.2 * error.std(), "what a tile's tokens share adds no bias"
 
 
 def test_the_path_of_a_gpu_tunes_in_large_batches(network, tiles, encoded, monkeypatch):
@@ -123,9 +129,7 @@ def test_a_batch_that_overflows_is_redone_in_full_precision(network, tiles, monk
     expected = encode(network, tiles, exact=True)[0]
     monkeypatch.setattr(runtime, "candidates", lambda _: ["fp16"])
     monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "fp16")
-    network.register_forward_hook(
-        lambda net, _, out: out if net.trunk.pos_embed.dtype == torch.float32 else out * torch.inf
-    )
+    network.register_forward_hook(lambda net, _, out: out * torch.inf if net.autocast_to else out)
     assert np.array_equal(encode(network, tiles)[0], expected)
 
 

@@ -3,6 +3,7 @@
 import math
 import pickle
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def read_checkpoint(spec: EncoderSpec, path: Path, wanted: Mapping[str, Tensor])
 def _tensors(path: Path) -> Weights:
     if path.suffix == ".safetensors":
         return load_file(path)
-    saved = torch.load(path, "cpu", weights_only=True)
+    saved = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     return {key.removeprefix("module."): t for key, t in saved.get("state_dict", saved).items()}
 
 

@@ -1,67 +1,51 @@
-"""Linear layers in 8-bit integers, through the oneDNN kernels that come with torch."""
+"""A linear layer in 8-bit integers, through the oneDNN kernels that come with torch."""
 
-from collections.abc import Callable
-from functools import cache, partial
+import math
 
 import torch
+from scipy.linalg import hadamard
 from torch import Tensor, nn
 
 # Activations are stored unsigned, around this zero. oneDNN's kernel for signed ones is very slow.
 _ZERO = 128
 # One short of the range, which a division in bfloat16 could otherwise round past.
-_ACTIVATION_STEPS = 126
+_ACTIVATION_STEPS, _WEIGHT_STEPS = 126, 127
+_MIXED_CHANNELS = 32
 
 
 class Int8Linear(nn.Module):
     """Each output has its own weight scale, and each token its own input scale, found as it comes.
 
-    A few channels of a transformer are far larger than the rest, and would take up the whole range.
-    So part of each channel's size, as seen in the `example` rows, is moved into the weights, as in
-    SmoothQuant. What rounding the weights adds to the example's mean is taken off again.
+    Plain rounding changes several in a hundred tissue classes, so two things come first, neither
+    of which needs calibration. A tile's mean token goes through the exact layer, since its error
+    would not average out in pooling. And a Hadamard matrix spreads the few huge channels of a
+    transformer over their neighbors, so that they do not take up the whole range.
     """
 
-    def __init__(self, linear: nn.Linear, example: Tensor, dtype: torch.dtype, steps: int) -> None:
+    def __init__(self, exact: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
-        shares = example / example.abs().amax(1, keepdim=True).clamp(min=1e-12)
-        usual, reach = (part.norm(dim=0).clamp(min=1e-4) for part in (shares, linear.weight))
-        self.shrink = (reach / usual).sqrt().to(dtype)
-        weight = linear.weight / self.shrink.float()
-        self.scales = weight.abs().amax(1).clamp(min=1e-12) / steps
-        whole = weight.div_(self.scales[:, None]).round_()
-        self.packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), None)
+        self.exact = exact
+        size = math.gcd(exact.in_features, _MIXED_CHANNELS)
+        mixing = torch.tensor(hadamard(size), dtype=torch.float32)
+        self.mixing = mixing.to(dtype)
+        weight = (exact.weight.reshape(-1, size) @ (mixing / size)).view_as(exact.weight)
+        low, high = weight.amin(1), weight.amax(1)
+        self.scales = torch.maximum(-low, high).clamp(min=1e-12) / _WEIGHT_STEPS
+        whole = weight.div_(self.scales[:, None]).round_().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(whole, None)
         self.zeros = torch.zeros(len(weight), dtype=torch.int64)
-        mean = example.mean(0)
-        self.offsets = (linear(mean) - self.scales * (whole @ (mean * self.shrink))).to(dtype)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.reshape(-1, tokens.shape[-1]) * self.shrink
+        dtype = self.mixing.dtype
+        rows = tokens.reshape(len(tokens), -1, tokens.shape[-1])
+        mean = rows.mean(1, keepdim=True)
+        rows = ((rows - mean).to(dtype).reshape(-1, len(self.mixing)) @ self.mixing).view_as(rows)
         scale = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / _ACTIVATION_STEPS
         whole = rows.div_(scale).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO)
         out = torch.ops.onednn.qlinear_pointwise(
             *(whole, 1.0, _ZERO, self.packed, self.scales, self.zeros),
-            *(None, 1.0, 0, tokens.dtype, "none", [], ""),
+            *(None, 1.0, 0, dtype, "none", [], ""),
         )
-        return torch.addcmul(self.offsets, out, scale, out=out).view(*tokens.shape[:-1], -1)
-
-
-@cache
-def _weight_steps() -> int:
-    """Processors without VNNI add pairs of products in 16 bits, so their weights get 7 bits."""
-    linear = nn.Linear(64, 64, bias=False, device="meta")
-    linear.weight = nn.Parameter(torch.ones(64, 64), requires_grad=False)
-    total = Int8Linear(linear, torch.eye(64), torch.float32, 127)(torch.ones(64, 64))
-    return 127 if torch.allclose(total, torch.tensor(64.0), rtol=0.01) else 63
-
-
-def quantize(trunk: nn.Module, exact: nn.Module, run_example: Callable[[], object]) -> None:
-    """Swap the linear layers of `trunk`, a copy of `exact` in any precision, for integer ones."""
-
-    def swap(name: str, _: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        source, rows = exact.get_submodule(name), inputs[0].reshape(-1, inputs[0].shape[-1])
-        assert isinstance(source, nn.Linear)
-        trunk.set_submodule(name, Int8Linear(source, rows.float(), rows.dtype, _weight_steps()))
-
-    for name, layer in trunk.named_modules():
-        if type(layer) is nn.Linear:
-            layer.register_forward_pre_hook(partial(swap, name))
-    run_example()
+        with torch.autocast("cpu", enabled=False):
+            shared = self.exact(mean.float()).to(dtype)
+        return torch.addcmul(shared, out, scale, out=out).view(*tokens.shape[:-1], -1)

@@ -1,5 +1,6 @@
 """An encoder as one torch module, from 8-bit tiles to pooled features."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,8 @@ class TileNetwork(nn.Module):
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self.pooling, self.input_px = spec.pooling, spec.input_px
+        self.pooling = spec.pooling
+        self.autocast_to: torch.dtype | None = None
         self.trunk = _trunk(spec)
         if spec.pooling == "attention pooler":
             self.pool = AttentionPooler(self.trunk.embed_dim, spec.width)
@@ -50,11 +52,14 @@ class TileNetwork(nn.Module):
     def forward(self, tiles: Tensor) -> Tensor:
         """(B, H, W, 3) uint8 to (B, width) float32, whatever the precision of the trunk."""
         pixels = (tiles.permute(0, 3, 1, 2) - self.mean) / self.std
-        pixels = pixels.to(next(self.trunk.parameters()).dtype)
-        if self.pooling == "model output":
-            output: Tensor = self.trunk(pixels)
-            return output.float()
-        return self._pooled(self.trunk.forward_features(pixels).float())
+        run = self.trunk if self.pooling == "model output" else self.trunk.forward_features
+        with (
+            torch.autocast(tiles.device.type, self.autocast_to)
+            if self.autocast_to
+            else nullcontext()
+        ):
+            output: Tensor = run(pixels)
+        return output.float() if self.pooling == "model output" else self._pooled(output.float())
 
     def _pooled(self, tokens: Tensor) -> Tensor:
         if self.pooling == "class":

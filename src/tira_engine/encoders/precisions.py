@@ -1,59 +1,90 @@
-"""Faster copies of a network. Each is made from the exact one, so an encoder is written once."""
+"""Faster forms of a network. Each is made from the exact one, so an encoder is written once."""
 
 import copy
 
-import numpy as np
 import torch
-from scipy import ndimage
+from timm.layers.attention import Attention
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from tira_engine.devices import has_fast_bf16
-from tira_engine.encoders.augment import EOSIN, HEMATOXYLIN
-from tira_engine.encoders.int8 import quantize
+from tira_engine.encoders.int8 import Int8Linear
 from tira_engine.encoders.network import TileNetwork
 
 EXACT = "fp32"
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_USUAL_ROWS = 512
 
 
 def candidates(device: torch.device) -> list[str]:
-    """The precisions worth trying, the likeliest winner first."""
+    """The precisions worth trying, the most accurate first."""
     halves = ["bf16"] if has_fast_bf16(device) else []
     if device.type != "cpu":
         return ["fp16", *halves]
-    # Elsewhere, oneDNN falls back on integer kernels so slow that even a trial would take minutes.
-    return (
-        ["int8", *halves] if torch.backends.cpu.get_cpu_capability().startswith("AVX") else halves
-    )
+    # Elsewhere, oneDNN falls back on kernels so slow that even a trial would take minutes.
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return [*(halves or ["fp32-packed"]), "int8"] if is_x86 else []
+
+
+class _PackedLinear(nn.Module):
+    """Weights laid out for oneDNN once. On AMD's processors it also beats torch's own fp32."""
+
+    def __init__(self, exact: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(exact.weight.to(dtype), _USUAL_ROWS)
+        self.offsets = None if exact.bias is None else exact.bias.detach().to(dtype)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.to(self.dtype)
+        out: Tensor = torch.ops.mkldnn._linear_pointwise(
+            rows, self.packed, self.offsets, "none", [], ""
+        )
+        return out
+
+
+class _Unrounded(nn.Module):
+    """For the patch embedding, which costs little and would lose as much as all the rest."""
+
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        with torch.autocast(pixels.device.type, enabled=False):
+            patches: Tensor = self.inner(pixels)
+        return patches
+
+
+class _CenteredKeys(nn.Module):
+    """Changes no attention weight, but keeps the scores small enough to survive rounding."""
+
+    def forward(self, keys: Tensor) -> Tensor:
+        return keys - keys.mean(-2, keepdim=True)
 
 
 @torch.no_grad()
 def at_precision(exact: TileNetwork, precision: str, device: torch.device) -> TileNetwork:
+    """Products are rounded. Norms, the residual stream and the pooling stay in fp32."""
     if precision == EXACT:
         return exact
-    # What lies between the integer layers runs in the best floating point that there is.
-    dtype = _HALVES.get(precision, torch.bfloat16 if has_fast_bf16(device) else torch.float32)
-    converted = {
-        id(weight): nn.Parameter(weight.to(dtype), requires_grad=False)
-        for weight in exact.trunk.parameters()
-    }
-    network = copy.deepcopy(exact, converted)
-    converted.clear()
-    network.trunk.to(dtype)
-    if device.type == "cpu" and dtype == torch.bfloat16:
-        for layer in network.trunk.modules():
-            if hasattr(layer, "fused_attn"):
-                # On a CPU, torch's fused attention is slower in bfloat16 than two plain products.
-                layer.fused_attn = False
-    if precision == "int8":
-        quantize(network.trunk, exact.trunk, lambda: network(_example_tile(exact.input_px)))
+    half = (
+        torch.bfloat16 if precision == "int8" and has_fast_bf16(device) else _HALVES.get(precision)
+    )
+    network = copy.deepcopy(exact, {id(weight): weight for weight in exact.parameters()})
+    network.autocast_to, trunk = half, network.trunk
+    for name, layer in list(trunk.named_modules()):
+        if type(layer) is nn.Linear and precision == "int8":
+            trunk.set_submodule(name, Int8Linear(layer, half or torch.float32))
+        elif type(layer) is nn.Linear and device.type == "cpu" and half != torch.float16:
+            trunk.set_submodule(name, _PackedLinear(layer, half or torch.float32))
+        elif type(layer) is nn.Linear:
+            # Once, where autocast would convert it for each batch.
+            layer.weight = nn.Parameter(layer.weight.to(half), requires_grad=False)
+        elif type(layer) is Attention and half is not None and device.type == "cpu":
+            # On a CPU, torch's fused attention is slower in bfloat16 than two plain products.
+            vars(layer)["fused_attn"] = False
+            layer.k_norm = nn.Sequential(layer.k_norm, _CenteredKeys())
+    if type(trunk) is VisionTransformer:
+        trunk.set_submodule("patch_embed", _Unrounded(trunk.patch_embed))
     return network
-
-
-def _example_tile(side_px: int) -> Tensor:
-    """Stained noise. Were a real tile used, features would depend on which slide came first."""
-    noise = np.random.default_rng(0).standard_normal((side_px, side_px, 2))
-    layers = (sigma * ndimage.gaussian_filter(noise, sigma, axes=(0, 1)) for sigma in (1, 3, 9))
-    amounts = np.sum(list(layers), axis=0).clip(-0.4, None) + 0.4
-    rgb = 245 * np.exp(-amounts @ np.stack([HEMATOXYLIN, EOSIN]))
-    return torch.from_numpy(rgb.astype(np.uint8))[None]

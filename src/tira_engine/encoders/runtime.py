@@ -15,7 +15,7 @@ from tira_engine.devices import best_device
 from tira_engine.encoders.network import TileNetwork, load_network
 from tira_engine.encoders.precisions import EXACT, at_precision, candidates
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.encoders.tuning import Choice, Trial, fastest_faithful
+from tira_engine.encoders.tuning import Choice, Trial, fastest_faithful, varied
 from tira_engine.errors import TiraError
 from tira_engine.threads import map_ahead
 
@@ -39,7 +39,7 @@ class Encoder:
         self._on_cpu = self._device.type == "cpu"
         # On a CPU, small batches stay in its cache, and one thread each needs no waiting. With
         # CUDA, one batch is stacked and copied while the other runs. MPS takes one thread only.
-        plans = {"cpu": (4, _CPU_THREADS), "cuda": (64, 2)}
+        plans = {"cpu": (2, _CPU_THREADS), "cuda": (64, 2)}
         self._batch_tiles, self._streams = plans.get(self._device.type, (32, 1))
 
     def encode(self, tiles: Iterable[Pixels]) -> Generator[Floats, None, None]:
@@ -82,9 +82,12 @@ class Encoder:
         with self._choosing:
             if self._is_chosen:
                 return
-            # One thread adds in one order, so that every process builds the very same network.
-            torch.set_num_threads(1)
-            build = functools.cache(lambda name: at_precision(self._exact, name, self._device))
+
+            @functools.cache
+            def build(precision: str) -> TileNetwork:
+                torch.set_num_threads(_CPU_THREADS)
+                return at_precision(self._exact, precision, self._device)
+
             precisions = candidates(self._device)
             choice = Choice(self._name, self._device, precisions)
             with choice.held():
@@ -102,7 +105,7 @@ class Encoder:
             started = time.perf_counter()
             return Trial(self._run(network, batch)[: len(tiles)], time.perf_counter() - started)
         weights = sum(weight.numel() for weight in self._exact.parameters())
-        tiles = tiles[: max(_FEWEST_TRIAL_TILES, int(_TRIAL_BUDGET / weights))]
+        tiles = varied(tiles, max(_FEWEST_TRIAL_TILES, int(_TRIAL_BUDGET / weights)))
 
         def timed(batch: Pixels) -> Trial:
             # The thread's own time, which other programs cannot stretch.

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from tira_engine.arrays import Floats
+from tira_engine.arrays import Floats, Pixels
 from tira_engine.encoders.precisions import EXACT
 from tira_engine.files import choices_dir, write_text
 
-_MIN_COSINE = 0.995
+_MIN_COSINE = 0.999
 # The error, as a share of the difference between tiles. Cosines alone would hide it behind what all
-# tiles have in common. At 0.08, about 1% of the starter's tissue classes change.
-_MAX_ERROR = 0.10
+# tiles have in common. Near this, up to 2% of the starter's tissue classes change.
+_MAX_ERROR = 0.04
 _CLEARLY_FASTER = 1.15
 
 
@@ -26,6 +26,12 @@ _CLEARLY_FASTER = 1.15
 class Trial:
     features: Floats
     seconds: float
+
+
+def varied(tiles: Pixels, most: int) -> Pixels:
+    """From the darkest to the lightest. Between two alike tiles, any error would look large."""
+    places = np.linspace(0, len(tiles) - 1, min(most, len(tiles))).round().astype(int)
+    return tiles.take(np.argsort(tiles.mean(axis=(1, 2, 3)))[places], axis=0)
 
 
 def is_faithful(got: Floats, wanted: Floats) -> bool:
