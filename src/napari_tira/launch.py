@@ -15,11 +15,13 @@ def open_window(model: Path | str | None = None) -> tuple[Any, "TiraPanel"]:
     # holds for this window alone, and is not written to the user's preferences.
     os.environ.setdefault("NAPARI_ASYNC", "1")
     import napari
+
+    viewer = napari.Viewer(title="napari-tira")
+    # Only now: PySide's import hook breaks pydantic if that is still half loaded.
     from qtpy.QtCore import Qt
 
     from napari_tira.widgets.panel import TiraPanel
 
-    viewer = napari.Viewer(title="napari-tira")
     panel = TiraPanel(viewer)
     viewer.window.add_dock_widget(panel, name="TIRA", area="right")
     # napari collects garbage whenever a layer goes, and would walk through all of torch each time.

@@ -31,7 +31,7 @@ class Trial:
 def varied(tiles: Pixels, most: int) -> Pixels:
     """From the darkest to the lightest. Between two alike tiles, any error would look large."""
     places = np.linspace(0, len(tiles) - 1, min(most, len(tiles))).round().astype(int)
-    return tiles.take(np.argsort(tiles.mean(axis=(1, 2, 3)))[places], axis=0)
+    return np.asarray(tiles[np.argsort(tiles.mean(axis=(1, 2, 3)))[places]])
 
 
 def is_faithful(got: Floats, wanted: Floats) -> bool:
