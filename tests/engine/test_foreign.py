@@ -210,6 +210,8 @@ def test_a_model_trained_on_other_tools_files_scores_slides_at_their_tile_size(
     assert "40 patients, 40 files" in run.output
     result = predict(slide, tmp_path / "m")
     assert (result.status, result.tiling.tile_px) == ("ok", 256)
+    with pytest.raises(TiraError, match="The model records that its tile_um is 128"):
+        predict(slide, tmp_path / "m", EmbedOptions(stated=STATED))
 
 
 def test_descriptors_are_any_numbers_about_patients_but_never_their_labels(tmp_path):

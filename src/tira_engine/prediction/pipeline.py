@@ -12,6 +12,7 @@ from tira_engine.bags.from_slide import SlideEmbedding
 from tira_engine.bags.inputs import Input, embed_with, stored_bag
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.encoders.lookup import encoder_for
+from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import CancelledError, NotAssessableError
 from tira_engine.models.folder import Model, load_model
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
@@ -55,6 +56,8 @@ def predict(
     """
     item, options, watch = Input.at(source), options or EmbedOptions(), watch or Watch()
     model = model if isinstance(model, Model) else load_model(model)
+    if options.stated and item.kind != "features":
+        options.stated.require_agreement(StatedRecipe.of(model.card.recipe), "The model")
     try:
         if item.kind == "slide":
             prediction = _predict_slide(item, model, options, min_tumor_mm2, watch)
