@@ -16,6 +16,7 @@ from napari.components import ViewerModel
 
 import napari_tira
 from napari_tira.overlays import Overlays, readout
+from napari_tira.owned import add_layer
 from napari_tira.raster import Raster
 from napari_tira.reader import get_reader, slide_layer
 from napari_tira.regions import RegionLayers
@@ -141,3 +142,15 @@ def test_a_sample_download_is_checked_and_kept(tmp_path):
         finally:
             server.shutdown()
     assert good.fetch().read_bytes() == b"pixels"
+
+
+def test_no_slice_is_made_on_another_thread_while_a_layer_is_added():
+    viewer, threads = ViewerModel(), []
+    viewer._layer_slicer._force_sync = False
+    viewer._layer_slicer.events.ready.connect(lambda _: threads.append(threading.current_thread()))
+    add_layer(viewer, "image", np.zeros((8, 8)))
+    viewer._layer_slicer.wait_until_idle()
+    assert not threads
+    viewer.add_image(np.zeros((8, 8)))
+    viewer._layer_slicer.shutdown()
+    assert threads, "as napari would have done"
