@@ -258,3 +258,15 @@ def test_the_order_is_seeded_even_and_fair():
     assert blocks.std() < 2
     early = np.concatenate([balanced_order(grid[:100], seed)[:20] for seed in range(1000)])
     assert np.bincount(early) / 1000 == pytest.approx(0.2, abs=0.05)
+
+
+def test_every_seek_is_under_the_lock(slide, monkeypatch):
+    """Another thread would then read the wrong bytes, and take a sound tile for a damaged one."""
+    held, seek = [], tifffile.FileHandle.seek
+    with open_slide(slide) as opened:
+        monkeypatch.setattr(
+            tifffile.FileHandle, "seek", lambda *a: held.append(opened._lock.locked()) or seek(*a)
+        )
+        for level in range(len(opened.levels)):
+            opened.read(level, Box(0, 0, 30, 30))
+    assert held == [True] * 3

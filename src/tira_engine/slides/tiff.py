@@ -38,6 +38,8 @@ class TiffSlide(Slide):
         levels = _levels(self._tiff, series[largest])
         self._planes = [_planes(level) for level in levels]
         self._keys = [level.keyframe for level in levels]
+        # tifffile builds a decoder at first use and may seek to do so, which threads must not meet.
+        self._decoders = {key: key.decode for key in self._keys}
         first = self._keys[0]
         _require_readable(self.path, first, [page for level in self._planes for page in level])
         self.levels = tuple(Size(key.imagewidth, key.imagelength) for key in self._keys)
@@ -81,7 +83,7 @@ class TiffSlide(Slide):
         try:
             if key.compression == tifffile.COMPRESSION.JPEG:
                 _require_sound_jpeg(data, page.jpegtables)
-            return cast(Any, key.decode(data, index, jpegtables=page.jpegtables)[0])[0]
+            return cast(Any, self._decoders[key](data, index, jpegtables=page.jpegtables)[0])[0]
         except (ValueError, RuntimeError) as error:
             raise SlideError(f"Part of {self.path.name} cannot be decoded ({error}).") from error
 
