@@ -12,17 +12,18 @@ from tira_engine.bags.bag import Bag, SlideSource
 from tira_engine.bags.foreign import STAMP_1
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.cache import content_digest
+from tira_engine.encoders.recipe import DEFAULT_TILE_UM
 from tira_engine.errors import TiraError
-from tira_engine.slides.grid import Grid, read_overview
-from tira_engine.slides.mask import OVERVIEW_MPP, tissue_mask
+from tira_engine.slides.grid import Grid
+from tira_engine.slides.mask import tissue_mask
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
+from tira_engine.slides.survey import mask_overview
 
 _MIN_SHARE_ON_TISSUE = 0.7
 # Nominal sizes, such as 256 px at 20x, are this far from true ones on some scanners.
 _TILE_SIZE_RANGE = (0.75, 1.33)
-_MASK_TILE_UM = 112.0
 
 
 def in_pixels(bag: Bag, mpp: float) -> Bag:
@@ -69,9 +70,8 @@ def _tile_px(bag: Bag, mpp: float) -> int:
 
 
 def _on_tissue(bag: Bag, xy_px: Ints, tile_px: int, slide: Slide, mpp: float) -> Ints:
-    grid = Grid.over(slide.size, mpp, _MASK_TILE_UM)
-    cell_px = round(grid.tile_um / OVERVIEW_MPP)
-    mask = tissue_mask(read_overview(slide, grid, cell_px), cell_px, grid.tile_mm2)
+    grid = Grid.over(slide.size, mpp, DEFAULT_TILE_UM)
+    mask = tissue_mask(*mask_overview(slide, grid), grid.tile_mm2)
     # Other tools keep tiles that only touch the tissue.
     mask = ndimage.maximum_filter(mask, 2 * math.ceil(tile_px / grid.tile_px / 2) + 1)
 

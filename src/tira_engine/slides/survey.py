@@ -25,14 +25,19 @@ def require_fine_enough(mpp: float, needed_mpp: float) -> None:
         )
 
 
+def mask_overview(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> tuple[Pixels, int]:
+    """The picture that the tissue mask is made from, and its pixels a tile."""
+    cell_px = round(grid.tile_um / OVERVIEW_MPP)
+    return read_overview(slide, grid, cell_px, on_progress), cell_px
+
+
 def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Ints:
     """(N, 2) cells that hold tissue, in reading order. Refuses what is not a usable H&E scan."""
     if not all(grid.shape):
         raise NotAssessableError(
             f"No tissue was found: the image is smaller than one tile of {grid.tile_um:.0f} um."
         )
-    cell_px = round(grid.tile_um / OVERVIEW_MPP)
-    overview = read_overview(slide, grid, cell_px, on_progress)
+    overview, cell_px = mask_overview(slide, grid, on_progress)
     if is_dark_field(overview):
         raise NotAssessableError(
             "The image is light on black, like fluorescence. A brightfield H&E scan is needed."
