@@ -2,6 +2,7 @@ import math
 import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -304,3 +305,11 @@ def test_a_score_settles_with_a_narrow_interval_from_enough_tiles(
     scores = {"msi": Score("msi", (0.2,), threshold=0.4, interval=(low, 0.22))}
     result = replace(score_bag(slide_bag, model), scores=scores, tiling=Tiling(tiles, 9000))
     assert result.is_settled == expected
+
+
+def test_two_threads_can_score_with_one_model(model, slide_bag):
+    """As the worklist and the open slide do."""
+    alone = score_bag(slide_bag, model).scores["msi"].folds
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(lambda _: score_bag(slide_bag, model), range(40)):
+            assert result.scores["msi"].folds == pytest.approx(alone)

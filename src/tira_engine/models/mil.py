@@ -1,5 +1,6 @@
 """What every method's fold network provides."""
 
+import copy
 from typing import NamedTuple
 
 import torch
@@ -58,8 +59,8 @@ def head_drops(head: nn.Module, scores: Tensor, values: Tensor) -> Tensor:
 
     One tile in ten thousand moves a logit by less than single precision can show.
     """
-    weights = {name: weight.double() for name, weight in head.named_parameters()}
     whole = scores.double().softmax(0) @ values.double()
     pooled = torch.cat([whole[None], without_each(scores, values)])
-    logits: Tensor = torch.func.functional_call(head, weights, pooled)
+    # A copy, since another thread may be scoring with this very head.
+    logits: Tensor = copy.deepcopy(head).double()(pooled)
     return logits[:1] - logits[1:]
