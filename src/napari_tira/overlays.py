@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from napari.utils import Colormap, DirectLabelColormap
 
-from napari_tira.owned import OWNED_KEY, add_layer, placement, remove_layers
+from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from napari_tira.raster import Raster
 from tira_engine.arrays import Ints
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
@@ -41,10 +41,6 @@ class Overlays:
         self._tile_world, self._is_close = 0.0, False
         viewer.scene.camera.events.zoom.connect(self._follow_zoom)
 
-    def show(self, prediction: Prediction | None, mpp: float | None = None) -> None:
-        for _ in self.showing(prediction, mpp):
-            pass
-
     def showing(self, prediction: Prediction | None, mpp: float | None) -> Iterator[bool]:
         """Bring the layers that exist up to date, and then add the others, one at each step.
 
@@ -74,9 +70,7 @@ class Overlays:
 
     def _add(self, key: str, content: dict[str, Any]) -> None:
         kind = {"tissue": "labels", "flawed": "labels", "interface": "vectors"}.get(key, "image")
-        layer = add_layer(
-            self._viewer,
-            kind,
+        layer = getattr(self._viewer, f"add_{kind}")(
             name=LAYER_NAMES[key],
             opacity=0.6 if key == "flawed" else 1.0,
             visible=key not in MAP_KEYS,

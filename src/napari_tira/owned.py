@@ -1,7 +1,6 @@
 """The layers that the panel puts over a slide: their mark, their placement and their removal."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 # Marks overlays and regions, so that those of a closed panel can be cleared away too.
@@ -17,27 +16,9 @@ def owned_layers(viewer: Any) -> list[Any]:
     return [layer for layer in viewer.layers if OWNED_KEY in layer.metadata]
 
 
-@contextmanager
-def slicing_here(viewer: Any) -> Iterator[None]:
-    """Keep napari's slicing thread still while layers come or go.
-
-    It reports through Qt, and under PySide that can deadlock with the making of a layer's controls.
-    napari has no public way to ask for this, so the proxy that plugins get is stepped past.
-    """
-    slicer = getattr(viewer, "__wrapped__", viewer)._layer_slicer
-    slicer.wait_until_idle()
-    with slicer.force_sync():
-        yield
-
-
-def add_layer(viewer: Any, kind: str, *data: Any, **attributes: Any) -> Any:
-    with slicing_here(viewer):
-        return getattr(viewer, f"add_{kind}")(*data, **attributes)
-
-
 def remove_layers(viewer: Any, layers: Iterable[Any]) -> None:
     """Remove them in one go, since napari collects garbage after each removal, which is slow."""
     if present := [layer for layer in layers if layer in viewer.layers]:
-        with slicing_here(viewer), viewer.layers.batched_update():
+        with viewer.layers.batched_update():
             for layer in present:
                 viewer.layers.remove(layer)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_tira.owned import OWNED_KEY, add_layer, placement, remove_layers
+from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from tira_engine.arrays import Floats
 from tira_engine.slides.region import Region, polygons_of
 
@@ -26,9 +26,7 @@ class RegionLayers:
     def draw(self, role: str, mpp: float | None) -> None:
         """Hand the user a tool for drawing shapes to 'Include' or to 'Exclude'."""
         if role not in self._drawn:
-            self._drawn[role] = add_layer(
-                self._viewer,
-                "shapes",
+            self._drawn[role] = self._viewer.add_shapes(
                 ndim=2,
                 name=f"{role} region",
                 edge_color=_COLORS[role],
@@ -47,9 +45,7 @@ class RegionLayers:
         """Show a region that is measured from the corner of the level-0 plane."""
         roles = {"Include": region.include, "Exclude": region.exclude}
         edges = {role: _edges(parts) for role, parts in roles.items()}
-        layer = add_layer(
-            self._viewer,
-            "vectors",
+        layer = self._viewer.add_vectors(
             np.concatenate(list(edges.values())),
             name="Imported region",
             edge_color=[_COLORS[role] for role, lines in edges.items() for _ in lines],

@@ -12,7 +12,7 @@ from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_tira.jobs import Job, Link
 from napari_tira.overlays import Overlays, readout
-from napari_tira.owned import add_layer, owned_layers, placement, remove_layers
+from napari_tira.owned import owned_layers, placement, remove_layers
 from napari_tira.reader import METADATA_KEY, OpenSlide, slide_layer
 from napari_tira.regions import RegionLayers
 from napari_tira.scoring import Features, Scorer
@@ -149,7 +149,7 @@ class Session(QObject):
         )
 
     def _add_slide(self, layer_data: tuple[Any, dict[str, Any], str]) -> None:
-        self.attempt(lambda: add_layer(self.viewer, "image", layer_data[0], **layer_data[1]))
+        self.attempt(lambda: self.viewer.add_image(layer_data[0], **layer_data[1]))
         self._settle()
         then_predict, features = self._when_open
         if features:

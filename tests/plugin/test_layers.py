@@ -16,7 +16,6 @@ from napari.components import ViewerModel
 
 import napari_tira
 from napari_tira.overlays import Overlays, readout
-from napari_tira.owned import add_layer
 from napari_tira.raster import Raster
 from napari_tira.reader import get_reader, slide_layer
 from napari_tira.regions import RegionLayers
@@ -54,7 +53,7 @@ def test_a_slide_without_a_pyramid_is_given_one(scene, tmp_path):
 @pytest.mark.parametrize("mpp", [0.5, 0.2527])
 def test_overlays_change_at_exactly_a_tiles_first_and_last_pixel(slide, model, mpp):
     result, overlays = predict(slide, model), Overlays(ViewerModel())
-    overlays.show(result, mpp)
+    list(overlays.showing(result, mpp))
     tissue, attention = overlays.layers["tissue"], overlays.layers["attention"]
     tissue.visible = True
     for row in (0, result.maps.attention.argmax(), result.tiling.count - 1):
@@ -75,7 +74,7 @@ def test_overlays_change_at_exactly_a_tiles_first_and_last_pixel(slide, model, m
 def test_the_outline_is_the_border_of_the_interface_tiles(slide, model):
     assert len(outline_px(np.array([[0, 0], [10, 0], [20, 10]]), 10)) == 6 + 4
     result, overlays = predict(slide, model), Overlays(ViewerModel())
-    overlays.show(result, 0.5)
+    list(overlays.showing(result, 0.5))
     start, step = overlays.layers["interface"].data.transpose(1, 0, 2)[..., ::-1]
     drawn = shapely.multilinestrings(np.stack([start, start + step], axis=1) + 0.5)
     corners = result.tiling.xy_px[result.maps.interface]
@@ -95,13 +94,15 @@ def test_tiles_off_any_lattice_are_placed_exactly():
 def test_layers_are_updated_in_place_and_go_with_their_result(slide, model):
     result, viewer = predict(slide, model), ViewerModel()
     overlays = Overlays(viewer)
-    overlays.show(result, 0.5)
+    list(overlays.showing(result, 0.5))
     overlays.choose("msi")
     layer = overlays.layers["tissue"]
-    overlays.show(replace(result, scores={}, maps=replace(result.maps, attention=None)), 0.5)
+    list(
+        overlays.showing(replace(result, scores={}, maps=replace(result.maps, attention=None)), 0.5)
+    )
     assert overlays.layers["tissue"] is layer
     assert overlays.visible_map() == "tissue"
-    overlays.show(None)
+    list(overlays.showing(None, None))
     assert not viewer.layers
 
 
@@ -142,15 +143,3 @@ def test_a_sample_download_is_checked_and_kept(tmp_path):
         finally:
             server.shutdown()
     assert good.fetch().read_bytes() == b"pixels"
-
-
-def test_no_slice_is_made_on_another_thread_while_a_layer_is_added():
-    viewer, threads = ViewerModel(), []
-    viewer._layer_slicer._force_sync = False
-    viewer._layer_slicer.events.ready.connect(lambda _: threads.append(threading.current_thread()))
-    add_layer(viewer, "image", np.zeros((8, 8)))
-    viewer._layer_slicer.wait_until_idle()
-    assert not threads
-    viewer.add_image(np.zeros((8, 8)))
-    viewer._layer_slicer.shutdown()
-    assert threads, "as napari would have done"

@@ -11,6 +11,7 @@ from helpers import read_csv, tira, write_h5, write_tiff
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QScrollArea
 from shapely.geometry import mapping
+from superqt.utils._ensure_thread import CallCallable
 
 from tira_engine import predict
 from tira_engine.encoders import runtime
@@ -341,3 +342,16 @@ def test_a_days_work(window, slide, scene, tmp_path, encoded, monkeypatch):
     window.settle()
     assert {row[3] for row in rows(page)} == {"waiting"}
     assert window.session.result is None
+
+
+def test_the_slicing_thread_makes_no_qt_connection(window, slide, monkeypatch):
+    """One that is dropped there can deadlock with the window."""
+    window.open(slide)
+    made, init = [], CallCallable.__init__
+    monkeypatch.setattr(CallCallable, "__init__", lambda *a: made.append(a) or init(*a))
+    slicer, layer = window.viewer._layer_slicer, window.viewer.layers[0]
+    slicer._force_sync = False
+    slicer.submit(layers=[layer], dims=window.viewer.dims)
+    assert not layer.loaded
+    window.wait(lambda: layer.loaded)
+    assert not made

@@ -6,6 +6,7 @@ from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QVBoxLayout, QWidget
 
 from napari_tira.jobs import Job
 from napari_tira.session import Session
+from napari_tira.slicing import relay_slices
 from napari_tira.widgets.choosers import ModelChooser, SlideChooser
 from napari_tira.widgets.details import DescriptorTable, RegionTools
 from napari_tira.widgets.exporting import ExportButtons
@@ -23,6 +24,7 @@ _WIDTH_PX = 372
 class TiraPanel(QWidget):
     def __init__(self, napari_viewer: napari.Viewer) -> None:
         super().__init__()
+        relay_slices(napari_viewer)
         self.session = session = Session(napari_viewer, self)
         self.slide, self.model = SlideChooser(session), ModelChooser(session)
         self.features = FeatureChooser(session)
