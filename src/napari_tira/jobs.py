@@ -1,6 +1,8 @@
 """Work off the window's thread, with its news delivered on it."""
 
+import ctypes
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -35,6 +37,12 @@ class Link:
 def _set_all(stops: list[threading.Event]) -> None:
     for stop in stops:
         stop.set()
+
+
+def _hand_back_memory() -> None:
+    """glibc keeps what each thread has freed, which over a day's slides is hundreds of MB."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class Job(QObject):
@@ -111,6 +119,7 @@ class Job(QObject):
             if not isinstance(error, TiraError):
                 _log.exception("Background work failed")
             send("failed", error)
+        _hand_back_memory()
 
     def _deliver(self, stop: threading.Event, signal: str, value: Any) -> None:
         if stop is self._stop:

@@ -1,8 +1,11 @@
 """The panel in a real window."""
 
+import gc
 import json
 import shutil
 import threading
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -355,3 +358,13 @@ def test_the_slicing_thread_makes_no_qt_connection(window, slide, monkeypatch):
     assert not layer.loaded
     window.wait(lambda: layer.loaded)
     assert not made
+
+
+def test_slide_after_slide_leaves_nothing_behind(window, slide, tmp_path):
+    earlier = []
+    for number in range(4):
+        window.open(Path(shutil.copy(slide, tmp_path / f"{number}.tiff")))
+        held = (window.predict(), window.session.opened.slide, *window.viewer.layers)
+        earlier.append([weakref.ref(one) for one in held])
+    gc.collect()
+    assert not [one() for references in earlier[:2] for one in references if one() is not None]
