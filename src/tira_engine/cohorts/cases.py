@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tira_engine.bags.inputs import find_inputs
-from tira_engine.cohorts.labels import Labels, Patient, class_counts
+from tira_engine.cohorts.labels import Labels, Patient, class_counts, is_normal_tissue
 from tira_engine.errors import TiraError
 from tira_engine.tasks import TASKS
 
@@ -25,6 +25,7 @@ class Cohort:
     files_without_patient: tuple[str, ...] = ()
     patients_without_files: tuple[str, ...] = ()
     patients_without_label: tuple[str, ...] = ()
+    files_of_normal_tissue: tuple[str, ...] = ()
 
     def account(self) -> list[str]:
         """Class counts, and every file and patient that could not be used."""
@@ -33,6 +34,7 @@ class Cohort:
         counts = "; ".join(class_counts(patients, task) for task in TASKS)
         left_over = {
             "Files that match no patient": self.files_without_patient,
+            "Files of normal tissue": self.files_of_normal_tissue,
             "Patients without a feature file": self.patients_without_files,
             "Patients without an MSI label": self.patients_without_label,
         }
@@ -52,8 +54,12 @@ def feature_files(paths: Sequence[Path]) -> list[Path]:
 
 def gather_cohort(features: Sequence[Path], labels: Labels) -> Cohort:
     files: defaultdict[Patient | None, list[Path]] = defaultdict(list)
+    normal = []
     for path in feature_files(features):
-        files[labels.patient_of(path.stem)].append(path)
+        if is_normal_tissue(path.stem):
+            normal.append(path.name)
+        else:
+            files[labels.patient_of(path.stem)].append(path)
     strays = files.pop(None, [])
     patients = sorted(labels.patients.values(), key=lambda patient: patient.id)
     cohort = Cohort(
@@ -61,6 +67,7 @@ def gather_cohort(features: Sequence[Path], labels: Labels) -> Cohort:
         files_without_patient=tuple(path.name for path in strays),
         patients_without_files=tuple(p.id for p in patients if p not in files),
         patients_without_label=tuple(p.id for p in patients if p in files and p.msi is None),
+        files_of_normal_tissue=tuple(normal),
     )
     if not cohort.cases:
         example = f" A file is named {strays[0].name}." if strays else ""

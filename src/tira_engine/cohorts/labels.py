@@ -1,6 +1,7 @@
 """Label tables as people have them. A label that is not understood is an error, not a negative."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -41,6 +42,7 @@ _WORDS = {
 # TCGA's molecular subtypes, such as COAD_MSI or UCEC_CN_LOW.
 _SUBTYPE = re.compile(r"[A-Z]{3,4}_(MSI|CIN|GS|POLE|EBV|CN_LOW|CN_HIGH)", re.IGNORECASE)
 _BARCODE = re.compile(r"TCGA-([A-Z0-9]{2})-[A-Z0-9]{4}(?![A-Z0-9])", re.IGNORECASE)
+_NORMAL_SAMPLE = re.compile(r"TCGA-[A-Z0-9]{2}-[A-Z0-9]{4}-1\d(?!\d)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Labels:
 
     def patient_of(self, name: str) -> Patient | None:
         """The patient whose slide or id is this file name, or leads it up to a separator."""
-        name = name.casefold()
+        name = unicodedata.normalize("NFC", name).casefold()
         ends = [len(name), *(match.start() for match in re.finditer(r"[-_. ]", name))]
         for end in sorted(ends, reverse=True):
             if name[:end] in self.slides:
@@ -98,6 +100,11 @@ def patient_id(text: str) -> str:
     return barcode[0].upper() if barcode else text
 
 
+def is_normal_tissue(name: str) -> bool:
+    """Whether a TCGA barcode is of a sample without tumor, which its patient's label is not of."""
+    return bool(_NORMAL_SAMPLE.match(name))
+
+
 def class_counts(patients: Iterable[Patient], task: str) -> str:
     labels = [patient.label(task) for patient in patients]
     return (
@@ -110,7 +117,7 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
     options = options or LabelOptions()
     named = [options.patient_column, options.msi_column, options.tmb_column]
     known = (*PATIENT_COLUMNS, *SLIDE_COLUMNS, *LABEL_COLUMNS, *filter(None, named))
-    table = read_table(path, known)
+    table = without_normal_tissue(read_table(path, known))
     ids = patient_ids(table, options.patient_column, "--patient-column")
     msi = _column(table, options.msi_column, _MSI_COLUMNS, "--msi-column")
     msi = msi or table.require("msi", "label", option="--msi-column")
@@ -135,6 +142,14 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
         table.require(*SLIDE_COLUMNS)
         ids = patient_ids(table, next(iter(table.matching(filter(None, named[:1]))), None))
     return Labels(patients, _slides(table, ids), origin)
+
+
+def without_normal_tissue(table: Table) -> Table:
+    names = table.cells[table.matching((*PATIENT_COLUMNS, *SLIDE_COLUMNS))]
+    is_normal = names.map(is_normal_tissue).any(axis=1)
+    if is_normal.all():
+        raise TiraError(f"{table.name} lists only samples of normal tissue.")
+    return replace(table, cells=table.cells[~is_normal])
 
 
 def patient_ids(table: Table, chosen: str | None = None, option: str | None = None) -> list[str]:

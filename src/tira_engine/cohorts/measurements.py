@@ -13,6 +13,7 @@ from tira_engine.cohorts.labels import (
     SLIDE_COLUMNS,
     Labels,
     patient_ids,
+    without_normal_tissue,
 )
 from tira_engine.errors import TiraError
 from tira_engine.tables import Table, is_missing, read_table
@@ -21,6 +22,7 @@ from tira_engine.topology.names import DESCRIPTORS, RETAINED
 
 def by_patient(table: Table, columns: Mapping[str, str], labels: Labels) -> pd.DataFrame:
     """A row for each known patient. Several rows of one are averaged, by tile count if given."""
+    table = without_normal_tissue(table)
     patients = [labels.patient_of(name) for name in patient_ids(table)]
     owners = pd.Series([patient.id if patient else None for patient in patients], dtype=object)
     rows = pd.DataFrame({name: table.numbers(column) for name, column in columns.items()})

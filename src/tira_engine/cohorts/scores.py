@@ -8,7 +8,13 @@ import numpy as np
 import pandas as pd
 
 from tira_engine.arrays import Flags, Floats
-from tira_engine.cohorts.labels import PATIENT_COLUMNS, SLIDE_COLUMNS, Labels, Patient
+from tira_engine.cohorts.labels import (
+    PATIENT_COLUMNS,
+    SLIDE_COLUMNS,
+    Labels,
+    Patient,
+    is_normal_tissue,
+)
 from tira_engine.errors import TiraError
 from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE, ModelCard, read_model_card
 from tira_engine.tables import Table, key_of, read_table
@@ -29,6 +35,7 @@ class ScoredCohort:
     model_ids: frozenset[str] = frozenset()
     unmatched: tuple[str, ...] = ()
     unscored: tuple[str, ...] = ()
+    normal: tuple[str, ...] = ()
     is_out_of_fold: bool = False
 
     def by_patient(self, column: str) -> "pd.Series[float]":
@@ -51,6 +58,7 @@ class ScoredCohort:
         left_out = {
             "Rows that match no patient": self.unmatched,
             "Rows with no score": self.unscored,
+            "Rows of normal tissue": self.normal,
         }
         lines = [f"{what} ({len(ids)}): {', '.join(ids)}" for what, ids in left_out.items() if ids]
         return lines + ([f"Partial scores: {self.partial}."] if self.partial else [])
@@ -97,7 +105,9 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     scored, matched = frame[list(TASKS)].notna().any(axis=1), frame["patient"] != ""
     if status := table.find("status"):
         scored &= table.cells[status].map(key_of) == "ok"
-    if not (scored & matched).any():
+    normal = names.map(is_normal_tissue)
+    used = scored & matched & ~normal
+    if not used.any():
         raise TiraError(
             f"No scored row of {table.name} belongs to a labelled patient. A name such as "
             f"'{names.iloc[0]}' must begin with an id such as '{next(iter(labels.patients))}'."
@@ -109,11 +119,12 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     return ScoredCohort(
         name=table.name,
         patients={patient.id: patient for patient in patients if patient},
-        slides=frame[scored & matched],
+        slides=frame[used],
         thresholds=_thresholds(path, table),
         model_ids=model_ids,
         unmatched=tuple(names[~matched]),
         unscored=tuple(names[~scored]),
+        normal=tuple(names[normal]),
         is_out_of_fold=table.find("fold") is not None,
     )
 

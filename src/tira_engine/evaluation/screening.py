@@ -4,7 +4,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from tira_engine.cohorts.labels import PATIENT_COLUMNS, labels_of, patient_ids
+from tira_engine.cohorts.labels import (
+    PATIENT_COLUMNS,
+    labels_of,
+    patient_ids,
+    without_normal_tissue,
+)
 from tira_engine.cohorts.measurements import by_patient
 from tira_engine.errors import TiraError
 from tira_engine.tables import key_of, read_table
@@ -41,7 +46,7 @@ def correlate(descriptors: pd.DataFrame, expression: pd.DataFrame) -> pd.DataFra
 
 
 def read_expression(path: Path | str) -> pd.DataFrame:
-    table = read_table(path, (*PATIENT_COLUMNS, *GENES))
+    table = without_normal_tissue(read_table(path, (*PATIENT_COLUMNS, *GENES)))
     aliases = {gene: (gene, f"{gene} rnaseq", f"{gene} expression") for gene in GENES}
     columns = {gene: column for gene in GENES if (column := table.find(*aliases[gene]))}
     if not columns:
