@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import from_json
 
 from tira_engine.encoders.recipe import Recipe
@@ -102,6 +102,13 @@ class ModelCard(FolderCard):
     training: TrainingCard
     foreign: ForeignCard | None = None
 
+    @field_validator("tasks")
+    @classmethod
+    def _has_msi(cls, tasks: dict[Task, TaskCard]) -> dict[Task, TaskCard]:
+        if "msi" not in tasks:
+            raise ValueError("msi is missing")
+        return tasks
+
     @property
     def statement(self) -> StatedRecipe | None:
         """The recipe stated for training, which then stands for more files of the same kind."""
@@ -147,7 +154,7 @@ def read_card(path: Path, kind: type[Card]) -> Card:
     if not path.is_file():
         raise TiraError(f"{path.parent} is not a model folder: it has no {path.name}.")
     try:
-        content = from_json(path.read_bytes())
+        content = from_json(path.read_text(encoding="utf-8-sig"))
         if content["format_version"] > FORMAT_VERSION:
             raise TiraError(f"{path} was written by a newer napari-tira. Upgrade to open it.")
         return kind.model_validate(content)

@@ -153,6 +153,10 @@ def load_model(folder: Path | str | None = None) -> Model:
     """The fold ensemble in a folder, or the starter model."""
     folder = Path(folder or STARTER_DIR)
     card = read_model_card(folder)
+    if len(card.weights) != card.folds + 1 + (card.tissue is not None):
+        raise TiraError(
+            f"{folder / MODEL_FILE} is damaged: its weights are not those it describes."
+        )
     width, targets = card.recipe.width, len(card.stage1_targets)
     # Building networks draws random numbers, which must not disturb a caller's seeded work.
     with torch.random.fork_rng(devices=[]):
