@@ -7,6 +7,7 @@ column names, which also settles the delimiter and skips any title above it.
 import csv
 import io
 import re
+import unicodedata
 import zipfile
 import zlib
 from collections import Counter
@@ -30,8 +31,9 @@ _MISSING = {
     *("", "na", "nan", "null", "none", "missing", "unknown"),
     *("notavailable", "notevaluated", "notevaluable", "nottested", "indeterminate"),
 }
-_FORMULA_START = r"[=+\-@\t\r]"
-NumberedRows = list[tuple[int, list[str]]]
+# Where semicolons part the columns, a spreadsheet starts a new cell after each one.
+_CELL_START, _FORMULA_START = r"(?:^|(?<=;))", r"(?=[=+\-@\t\r])"
+NumberedRow = tuple[int, list[str]]
 
 
 def key_of(text: str) -> str:
@@ -108,6 +110,17 @@ class Table:
         return TiraError(f"{self.name}, line {line}: '{cell}' in column {column} {problem}.")
 
 
+@dataclass(frozen=True)
+class _Reading:
+    """One way to take a file: by one delimiter, or one sheet. `rows` lie below the header."""
+
+    delimiter: str
+    sheet: str
+    header: list[str]
+    rows: Iterator[NumberedRow]
+    merit: tuple[bool, bool, int, int]
+
+
 def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
     """Read a CSV, TSV or xlsx file whose header holds some of `known_columns`."""
     path = Path(path)
@@ -117,11 +130,9 @@ def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
         raise TiraError(f"{path.name} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table.")
     known = {key_of(name) for name in known_columns}
     try:
-        readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _delimited(path)
-        starts = [(_header(rows, known), rows, delimiter) for delimiter, rows in readings]
-        (_, header_line, header, early), rows, delimiter = max(starts, key=lambda s: s[0][0])
-        below = (row for row in chain(early, rows) if row[0] > header_line)
-        body = _within_limit(below, len(header), path.name)
+        readings = list((_sheets if path.suffix.lower() == ".xlsx" else _delimited)(path, known))
+        best = _best(readings, path.name)
+        body = _within_limit(best.rows, len(best.header), path.name)
     except UnicodeDecodeError as error:
         raise TiraError(
             f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
@@ -136,34 +147,53 @@ def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
         TypeError,
     ) as error:
         raise TiraError(f"{path.name} is damaged or is not a table ({error}).") from error
-    return Table(path.name, _frame(path.name, header, body), delimiter)
+    return Table(path.name, _frame(path.name, best.header, body), best.delimiter)
 
 
-def _delimited(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
-    def rows(delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _best(readings: list[_Reading], name: str) -> _Reading:
+    best = max(readings, key=lambda reading: reading.merit)
+    rivals = [one.sheet for one in readings if one.sheet and one.merit[:3] == best.merit[:3]]
+    if best.merit[0] and len(rivals) > 1:
+        raise TiraError(
+            f"{name} has several sheets that could be meant: {', '.join(rivals)}. Join them, or "
+            "hide all but one."
+        )
+    return best
+
+
+def _delimited(path: Path, known: set[str]) -> Iterator[_Reading]:
+    def rows(delimiter: str) -> Iterator[NumberedRow]:
         with path.open(encoding="utf-8-sig") as file:
             yield from enumerate(csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1)
 
-    return ((delimiter, rows(delimiter)) for delimiter in ",;\t|")
+    return (_reading(rows(delimiter), known, delimiter=delimiter) for delimiter in ",;\t|")
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, Iterator[tuple[int, list[str]]]]]:
+def _sheets(path: Path, known: set[str]) -> Iterator[_Reading]:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
             raise TiraError(f"{path.name} unpacks to over the limit of {MAX_TABLE_BYTES >> 20} MB.")
     import openpyxl
 
-    def rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    def rows(sheet: Any) -> Iterator[NumberedRow]:
         # One formatted cell in a far corner would otherwise pad every row out to it.
         sheet.reset_dimensions()
-        for line, cells in enumerate(sheet.values, 1):
-            yield line, ["" if cell is None else str(cell) for cell in cells]
+        for line, cells in enumerate(sheet.rows, 1):
+            yield line, [_shown(cell) for cell in cells]
 
     book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    return (("", rows(sheet)) for sheet in book.worksheets)
+    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+    return (_reading(rows(sheet), known, sheet=sheet.title) for sheet in visible)
 
 
-def _within_limit(rows: Iterable[tuple[int, list[str]]], width: int, name: str) -> NumberedRows:
+def _shown(cell: Any) -> str:
+    """An id such as 007 is often the number 7 in the format 000."""
+    if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return "" if cell.value is None else str(cell.value)
+
+
+def _within_limit(rows: Iterable[NumberedRow], width: int, name: str) -> list[NumberedRow]:
     kept, cells = [], 0
     for row in rows:
         if any(row[1]):
@@ -173,10 +203,10 @@ def _within_limit(rows: Iterable[tuple[int, list[str]]], width: int, name: str) 
     return kept
 
 
-def _header(
-    rows: Iterator[tuple[int, list[str]]], known: set[str]
-) -> tuple[tuple[bool, bool, int, int], int, list[str], NumberedRows]:
-    """The likeliest header of the first rows: its merit, line and cells, and the rows taken."""
+def _reading(
+    rows: Iterator[NumberedRow], known: set[str], *, delimiter: str = "", sheet: str = ""
+) -> _Reading:
+    """Under the likeliest header of the first rows."""
     early = list(islice(rows, _HEADER_WITHIN_ROWS))
 
     def merit(cells: list[str]) -> tuple[bool, bool, int, int]:
@@ -185,10 +215,10 @@ def _header(
         return hits > 0, not is_comment, hits, sum(bool(cell.strip()) for cell in cells)
 
     line, cells = max(early, key=lambda row: merit(row[1]), default=(0, []))
-    return merit(cells), line, cells, early
+    return _Reading(delimiter, sheet, cells, chain(early[line:], rows), merit(cells))
 
 
-def _frame(name: str, header: list[str], body: NumberedRows) -> pd.DataFrame:
+def _frame(name: str, header: list[str], body: list[NumberedRow]) -> pd.DataFrame:
     header = [cell.strip() for cell in header]
     named = [index for index, cell in enumerate(header) if cell]
     if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
@@ -206,19 +236,22 @@ def _frame(name: str, header: list[str], body: NumberedRows) -> pd.DataFrame:
             )
         cells += [""] * (len(header) - len(cells))
         lines.append(line)
-        rows.append([_unguarded(cells[index]) for index in named])
+        rows.append([_as_meant(cells[index]) for index in named])
     if not rows:
         raise TiraError(f"{name} has no rows under a header.")
     return pd.DataFrame(rows, index=lines, columns=[header[index] for index in named], dtype=str)
 
 
-def _unguarded(cell: str) -> str:
-    return cell[1:] if cell[:1] == "'" and re.match(_FORMULA_START, cell[1:]) else cell
+def _as_meant(cell: str) -> str:
+    """Without our guard against formulas, and with accents composed, as macOS does not."""
+    if "'" in cell:
+        cell = re.sub(f"{_CELL_START}'{_FORMULA_START}", "", cell)
+    return unicodedata.normalize("NFC", cell)
 
 
 def _guarded(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula; an apostrophe keeps it text."""
-    return f"'{cell}" if isinstance(cell, str) and re.match(_FORMULA_START, cell) else cell
+    return re.sub(_CELL_START + _FORMULA_START, "'", cell) if isinstance(cell, str) else cell
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
@@ -226,5 +259,5 @@ def write_table(frame: pd.DataFrame, path: Path) -> None:
     guarded = frame.assign(**{column: frame[column].map(_guarded) for column in text})
     with writing(path) as draft:
         guarded.rename(columns=_guarded).to_csv(
-            draft, index=False, float_format="%.8g", lineterminator="\n"
+            draft, index=False, float_format="%.8g", lineterminator="\n", errors="replace"
         )

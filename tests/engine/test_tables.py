@@ -1,8 +1,12 @@
+import openpyxl
 import pandas as pd
 import pytest
 
-from tira_engine import LabelOptions, TiraError, read_labels
+from tira_engine import LabelOptions, TiraError, gather_cohort, read_labels
 from tira_engine.cohorts.labels import Patient
+from tira_engine.cohorts.measurements import read_descriptors
+from tira_engine.cohorts.scores import read_scores
+from tira_engine.evaluation.screening import read_expression
 from tira_engine.tables import read_table, write_table
 
 EXPECTED = [Patient("007", True, True), Patient("008", False, False), Patient("009", False)]
@@ -103,3 +107,44 @@ def test_names_stay_text_in_a_spreadsheet_and_come_back_whole(tmp_path):
     write_table(pd.DataFrame({"slide": names, "value": -1.5}), tmp_path / "a.csv")
     assert (tmp_path / "a.csv").read_text().splitlines()[1:3] == ["'=1+1,-1.5", "'-x,-1.5"]
     assert read_table(tmp_path / "a.csv", ["slide"]).cells["slide"].tolist() == names
+
+
+def test_no_formula_starts_after_a_semicolon_either(tmp_path):
+    write_table(pd.DataFrame({"slide": ["a;=1+1", "it's"]}), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().splitlines()[1] == "a;'=1+1"
+    assert read_table(tmp_path / "a.csv", ["slide"]).cells["slide"].tolist() == ["a;=1+1", "it's"]
+
+
+def test_a_workbook_is_read_as_it_is_shown_and_rival_sheets_are_named(tmp_path):
+    book = openpyxl.Workbook()
+    for title, label in (("first draft", "MSS"), ("corrected", "MSI-H")):
+        sheet = book.create_sheet(title)
+        sheet.append(["patient", "msi"])
+        sheet.append([7, label])
+        sheet["A2"].number_format = "000"
+    book.save(path := tmp_path / "a.xlsx")
+    with pytest.raises(TiraError, match=r"several sheets.*first draft, corrected"):
+        read_labels(path)
+    book["first draft"].sheet_state = "hidden"
+    book.save(path)
+    assert list(read_labels(path).patients.values()) == [Patient("007", True)]
+
+
+def test_an_accent_matches_however_it_is_composed(tmp_path):
+    composed, apart = "M\u00fcller", "Mu\u0308ller"
+    for listed, file in ((composed, apart), (apart, composed)):
+        assert labels_of(tmp_path, f"patient,msi\n{listed},MSS").patient_of(f"{file}_1")
+
+
+def test_a_normal_sample_takes_no_part_under_its_patients_label(tmp_path):
+    tumor, normal = "TCGA-AA-3527-01A-01-TS1", "TCGA-AA-3527-11A-01-TS1"
+    labels = labels_of(tmp_path, f"patient,msi\n{tumor},MSI-H\n{normal},MSS")
+    for name in (tumor, normal):
+        (tmp_path / f"{name}.h5").touch()
+    cohort = gather_cohort([tmp_path], labels)
+    assert [path.stem for path in cohort.cases[0].files] == [tumor]
+    assert f"normal tissue (1): {normal}" in cohort.account()[1]
+    (path := tmp_path / "values.csv").write_text(f"slide,msi,CD8A\n{tumor},0.9,5\n{normal},0.1,1")
+    assert read_scores(path, labels).by_patient("msi").tolist() == [0.9]
+    assert read_descriptors(path, labels)["CD8A"].tolist() == [5]
+    assert read_expression(path)["CD8A"].tolist() == [5]
