@@ -3,6 +3,7 @@
 import h5py
 import numpy as np
 import pandas as pd
+import pydicom
 import tifffile
 import timm
 import torch
@@ -97,6 +98,26 @@ def write_svs(path, rgb, fields="|AppMag = 20|MPP = 0.5", compression="jpeg"):
         tiff.write(rgb[::4, ::4], description=header, **tiled)
         label = np.full((200, 200, 3), (0, 255, 0), np.uint8)
         tiff.write(label, description="Aperio\r\nlabel 200x200", subfiletype=1, metadata=None)
+    return path
+
+
+def write_dicom(path, rgb, mpp=0.5):
+    """A slide of one uncompressed level, whose sides are multiples of a tile's."""
+    data, shared, measures = pydicom.Dataset(), pydicom.Dataset(), pydicom.Dataset()
+    data.file_meta = pydicom.dataset.FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    data.SOPClassUID = pydicom.uid.VLWholeSlideMicroscopyImageStorage
+    data.SeriesInstanceUID = pydicom.uid.generate_uid()
+    data.ImageType = ["ORIGINAL", "PRIMARY", "VOLUME", "NONE"]
+    data.DimensionOrganizationType = "TILED_FULL"
+    data.TotalPixelMatrixRows, data.TotalPixelMatrixColumns = rgb.shape[:2]
+    data.TotalPixelMatrixFocalPlanes = 1
+    measures.PixelSpacing = [mpp / 1000] * 2
+    shared.PixelMeasuresSequence = [measures]
+    data.SharedFunctionalGroupsSequence = [shared]
+    frames = rgb.reshape(len(rgb) // TILE_PX, TILE_PX, -1, TILE_PX, 3).swapaxes(1, 2)
+    data.set_pixel_data(frames.reshape(-1, TILE_PX, TILE_PX, 3), "RGB", 8)
+    data.save_as(path, enforce_file_format=True)
     return path
 
 

@@ -92,8 +92,8 @@ def _demo_to_files(slide: Path, out: Path) -> None:
     from tira_engine.bags.inputs import Input
     from tira_engine.batch import PredictJob
     from tira_engine.export.pictures import write_contact_sheet
-    from tira_engine.files import safe_name
     from tira_engine.models.card import read_model_card
+    from tira_engine.names import safe_name
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
 
     if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out)):

@@ -10,7 +10,8 @@ from napari_tira.owned import placement
 from napari_tira.pyramid import Level, pyramid
 from tira_engine.errors import ResolutionError
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.opening import SLIDE_SUFFIXES, dicom_series, open_slide
+from tira_engine.slides.dicom import dicom_series
+from tira_engine.slides.opening import SLIDE_SUFFIXES, open_slide
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 

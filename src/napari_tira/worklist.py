@@ -23,8 +23,9 @@ from tira_engine.export.tables import (
     score_row,
     write_rows,
 )
-from tira_engine.files import data_dir, safe_name, unique_name
+from tira_engine.files import data_dir
 from tira_engine.models.card import ModelCard
+from tira_engine.names import safe_name, unique_name
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.result_file import read_result, write_result
 

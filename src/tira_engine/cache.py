@@ -1,7 +1,7 @@
 """Embeddings kept on disk, by slide content and recipe.
 
-An entry is a folder of small, checksummed parts, each written whole. So an interrupted run keeps
-what it finished, two runs can add to one entry, and a damaged part costs only its own tiles.
+An entry is a folder of small parts, each named by its hash. So an interrupted run keeps what it
+finished, two runs can add to one entry, and a damaged part costs only its own tiles.
 A cache that cannot be written to is no reason to fail.
 """
 
@@ -9,10 +9,9 @@ import functools
 import hashlib
 import os
 import shutil
-import uuid
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +38,33 @@ class CacheEntry:
         with suppress(OSError):
             os.utime(self._folder)
         for path in sorted(self._folder.glob("*.npz")):
-            try:
-                with path.open("rb") as file, np.load(file) as part:
-                    arrays = dict(part)
-            except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
-                with suppress(OSError):
-                    path.unlink()
-            else:
-                yield arrays
+            if content := _whole_content(path):
+                with np.load(BytesIO(content)) as part:
+                    yield dict(part)
 
     def add(self, **arrays: Any) -> None:
-        if self._folder is not None:
-            path = self._folder / f"{uuid.uuid4().hex}.npz"
-            with suppress(OSError), writing(path) as draft, draft.open("wb") as file:
-                np.savez(file, **arrays)
+        """Those that are None are left out."""
+        if self._folder is None:
+            return
+        buffer = BytesIO()
+        np.savez(buffer, **{name: array for name, array in arrays.items() if array is not None})
+        content = buffer.getvalue()
+        with suppress(OSError), writing(self._folder / _part_name(content)) as draft:
+            draft.write_bytes(content)
+
+
+def _part_name(content: bytes) -> str:
+    return f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
+
+
+def _whole_content(path: Path) -> bytes | None:
+    """A damaged part is deleted. Another run may also be pruning it."""
+    with suppress(OSError):
+        content = path.read_bytes()
+        if path.name == _part_name(content):
+            return content
+        path.unlink()
+    return None
 
 
 def content_digest(files: Sequence[Path], *, remember: bool) -> str:

@@ -1,5 +1,15 @@
 """Errors whose messages are written for users: what happened, and what to do about it."""
 
+import errno
+
+_ADVICE = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and run it again."),
+    **dict.fromkeys(
+        (errno.EACCES, errno.EPERM), "Check its permissions, and that no other program has it open."
+    ),
+    errno.EROFS: "Choose a folder that can be written to.",
+}
+
 
 class TiraError(Exception):
     """A failure that can be shown to the user as it is."""
@@ -57,5 +67,6 @@ def explain(error: BaseException) -> str:
     if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
         return "The computer ran out of memory. Close other programs and try again."
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else f"{error.strerror}."
+        said = f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+        return f"{said} {_ADVICE.get(error.errno or 0, '')}".strip()
     return f"Something unexpected went wrong ({type(error).__name__}: {error})."

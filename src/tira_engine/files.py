@@ -2,16 +2,21 @@
 
 import hashlib
 import os
-import re
+import platform
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
+import psutil
 
 from tira_engine.errors import TiraError
+
+# A draft names its machine and process, so that no other run takes it for abandoned.
+_DRAFT_PREFIX = f".tira-{zlib.crc32(platform.node().encode()):08x}-"
 
 
 def cache_dir() -> Path:
@@ -30,24 +35,46 @@ def data_dir() -> Path:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[Path]:
-    """A hidden path to write a file or folder at, which becomes `path` only on success."""
+def draft_of(path: Path) -> Iterator[Path]:
+    """A hidden path beside `path`, which is gone afterwards, or after a kill at the next write."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    for left in path.parent.glob(f"{_DRAFT_PREFIX}*.part"):
+        if not psutil.pid_exists(int(left.name.split("-")[2])):
+            _discard(left)
+    draft = path.with_name(f"{_DRAFT_PREFIX}{os.getpid()}-{uuid.uuid4().hex[:12]}.part")
     try:
         yield draft
+    except OSError as error:
+        if error.errno and draft.name in str(error.filename or draft):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+    finally:
+        _discard(draft)
+
+
+def _discard(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError):
+        draft.unlink()
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """A path to write a file or folder at, which becomes `path` only on success."""
+    with draft_of(path) as draft:
+        yield draft
+        # Or a power cut could leave the name without the content.
+        for written in draft.iterdir() if draft.is_dir() else [draft]:
+            with written.open("r+b") as file:
+                os.fsync(file.fileno())
         if draft.is_dir() and path.is_dir():
             path.rmdir()
         draft.replace(path)
-    finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:
     with writing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="replace")
 
 
 def require_unused(folder: Path) -> None:
@@ -56,23 +83,10 @@ def require_unused(folder: Path) -> None:
         raise TiraError(f"{folder} already exists and is not empty. Choose another --out.")
 
 
+def sizes_and_dates(files: Iterable[Path]) -> list[tuple[int, int]]:
+    return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
+
+
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def safe_name(name: str) -> str:
-    """A slide's name as one path component that is valid on every system."""
-    name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$', "_", name) or "_"
-    # Windows keeps these names for devices, whatever follows the dot.
-    return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", name)
-
-
-def unique_name(name: str, taken: set[str]) -> str:
-    """`name`, numbered if its file name is in `taken`, to which it is then added."""
-    unique, number = name, 1
-    while safe_name(unique).casefold() in taken:
-        number += 1
-        unique = f"{name} ({number})"
-    taken.add(safe_name(unique).casefold())
-    return unique

@@ -13,9 +13,9 @@ from distributed import Client, LocalCluster
 from helpers import STAND_IN, read_csv, tira, write_tiff
 
 from tira_engine import Cluster, TiraError, read_bag
-from tira_engine.bags import from_slide
 from tira_engine.cluster import run_each, worker_environments
 from tira_engine.encoders.registry import ENCODERS
+from tira_engine.slides.tiles import TileReader
 
 # Dask leaves some of its own sockets for the garbage collector.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -78,18 +78,18 @@ def test_a_cluster_gives_one_processes_results_and_a_bad_slide_fails_alone(
 
 
 def die_midway(mark):
-    """Make the first worker to reach its 40th tile die there."""
-    read, calls = from_slide.judged_tile, []
+    """Make the first worker to reach its 40th tile, after the 64 of its survey, die there."""
+    read, calls = TileReader.judged, []
 
     def dying(*arguments):
         calls.append(1)
-        if len(calls) >= 40:
+        if len(calls) >= 64 + 40:
             with suppress(FileNotFoundError):
                 mark.unlink()
                 os.kill(os.getpid(), signal.SIGKILL)
         return read(*arguments)
 
-    from_slide.judged_tile = dying
+    TileReader.judged = dying
 
 
 def test_a_worker_killed_in_a_slide_loses_nothing(client, slides, encoder, tmp_path):

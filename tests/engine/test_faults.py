@@ -26,7 +26,8 @@ sources.S = {{cohorts = ['A'], targets = ['B']}}"""
 
 
 def command(spec, variables, call, fault):
-    """Runs in a new process. A fault is the number of the write to die at, or a limit on files."""
+    """Runs in a new process. A fault is the number of the write to die at, a time to die
+    after, or a limit on files."""
     import resource
 
     os.environ.update(variables)
@@ -42,6 +43,9 @@ def command(spec, variables, call, fault):
         return replace(draft, path)
 
     Path.replace = dying
+    if "die_after_s" in fault:
+        # Unhandled, this signal ends the process wherever it is, as a kill does.
+        signal.setitimer(signal.ITIMER_REAL, fault["die_after_s"])
     if "most_bytes" in fault:
         resource.setrlimit(resource.RLIMIT_FSIZE, (fault["most_bytes"],) * 2)
     run = tira(*call)
@@ -116,14 +120,17 @@ def test_a_rerun_after_kills_and_a_full_disk_gives_the_uninterrupted_result(
     out, rng = tmp_path / "out", np.random.default_rng(0)
     assert ended(start([*call, out], most_bytes=4000)) == errno.EFBIG
     assert ended(start([*call, out], die_at=2)) == -signal.SIGKILL
-    for _ in range(6):
+    for number in range(6):
         finished = {k: v for k, v in contents(out).items() if k.parent != Path() or is_bag(k)}
         assert finished.items() <= whole.items()
-        if ended(start([*call, out], die_at=int(rng.integers(2, 5)))) == 0:
+        faults = ({"die_after_s": rng.uniform(0.05, 0.8)}, {"die_at": int(rng.integers(2, 5))})
+        if ended(start([*call, out], **faults[number % 2])) == 0:
             break
-    else:
+    # A finished model is never trained again.
+    if not (out / "model.json").exists():
         assert ended(start([*call, out])) == 0
     assert contents(out) == whole
+    assert not list(out.rglob("*.part"))
 
 
 def test_two_runs_at_once_on_one_cache_and_one_folder(call, start, whole, tmp_path):

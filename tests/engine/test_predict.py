@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import shapely
 import tifffile
-from helpers import as_ihc, bag_of, write_svs, write_tiff
+from helpers import as_ihc, bag_of, lattice, write_pyramid, write_svs, write_tiff
 from PIL import Image, ImageDraw, ImageFilter
 
 from tira_engine import (
@@ -25,15 +25,15 @@ from tira_engine import (
     score_bag,
     write_bag,
 )
-from tira_engine.bags import from_slide
 from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
 from tira_engine.errors import CancelledError
 from tira_engine.files import cache_dir
 from tira_engine.prediction.result import Score
 from tira_engine.prediction.result_file import write_result
-from tira_engine.slides import survey
+from tira_engine.slides.order import balanced_order
 from tira_engine.slides.quality import Flaw
+from tira_engine.slides.tiles import TileReader
 from tira_engine.tissue import TUM
 
 LEFT = Region(include=(shapely.box(0, 0, 2016, 3500),))
@@ -189,6 +189,7 @@ def test_only_the_region_is_embedded(slide, model, encoded):
         (lambda rgb: np.full_like(rgb, 240), 0.5, "No tissue"),
         (lambda rgb: rgb[:100, :100], 0.5, "No tissue"),
         (lambda rgb: rgb, 4.0, "too coarse"),
+        (lambda rgb: rgb.astype(np.uint16) * 16, 0.5, "16-bit"),
         (lambda rgb: rgb[..., [1, 1, 1]], 0.5, "greyscale"),
         (lambda rgb: as_ihc(rgb[1000:2400, 1500:3700], 3), 0.5, "IHC"),
         (lambda rgb: as_ihc(rgb[1000:2400, 1500:3700], 0), 0.5, "IHC"),
@@ -248,9 +249,11 @@ def test_blur_is_left_out(scene, model, tmp_path):
     assert result.tiling.flawed.tolist() == expected
 
 
-def damage(path, tiles):
+def damage(path, tiles, page=0):
     with tifffile.TiffFile(path) as tiff:
-        spans = [(tiff.pages[0].dataoffsets[i], tiff.pages[0].databytecounts[i]) for i in tiles]
+        spans = [
+            (tiff.pages[page].dataoffsets[i], tiff.pages[page].databytecounts[i]) for i in tiles
+        ]
     with path.open("r+b") as file:
         for offset, count in spans:
             file.seek(offset)
@@ -262,7 +265,7 @@ def test_a_damaged_tile_costs_only_its_place(
     scene, model, tmp_path, monkeypatch, through_openslide
 ):
     monkeypatch.setattr(
-        "tira_engine.slides.opening.is_plain_jpeg_svs", lambda _: not through_openslide
+        "tira_engine.slides.opening.has_aperio_jpeg_2000", lambda _: through_openslide
     )
     path = write_svs(tmp_path / "a.svs", scene)
     damage(path, [7 * 17 + 7])
@@ -276,14 +279,79 @@ def test_a_damaged_tile_costs_only_its_place(
         predict(path, model)
 
 
+def test_damage_to_a_reduced_level_costs_nothing(scene, model, tmp_path):
+    path = write_pyramid(tmp_path / "a.tif", scene, 0.5, (1, 4, 16), compression="jpeg")
+    whole = predict(path, model)
+    damage(path, [0], page=2)
+    result = predict(path, model)
+    assert result.tiling.count == pytest.approx(whole.tiling.count, rel=0.03)
+    assert result.notes == whole.notes
+
+
+def test_damage_under_the_limit_never_fails_a_slide_by_chance(slide, model, monkeypatch):
+    judge, cells = TileReader.judged, predict(slide, model).tiling.xy_px[:, ::-1] // 224
+    first = set(map(tuple, cells[balanced_order(cells, 42)[:15]]))
+    monkeypatch.setattr(
+        TileReader,
+        "judged",
+        lambda self, cell: (None, Flaw.DAMAGE) if tuple(cell) in first else judge(self, cell),
+    )
+    early = []
+    options, watch = EmbedOptions(use_cache=False), Watch(on_provisional=early.append)
+    assert predict(slide, model, options, watch=watch).status == Status.OK
+    assert len(early[0].tiling.flawed) > 0.1 * (early[0].tiling.count + len(first))
+
+
+def test_a_slide_that_changes_while_it_is_read_is_neither_scored_nor_cached(scene, model, tmp_path):
+    path = write_tiff(tmp_path / "a.tif", scene)
+    copy = shutil.copy(path, tmp_path / "copy.tif")
+
+    def overwrite(step):
+        if (step.stage, step.done) == ("Embedding tiles", 50):
+            write_tiff(path, scene[::-1])
+
+    with pytest.raises(TiraError, match="changed while it was read"):
+        predict(path, model, EXACT, watch=Watch(overwrite))
+    assert_same(predict(copy, model, EXACT), predict(copy, model, replace(EXACT, use_cache=False)))
+
+
+@pytest.mark.parametrize("fill", [0, 30, 128])
+def test_padding_that_cuts_through_tiles_is_glass_and_not_ink(scene, model, tmp_path, fill):
+    def padded(level):
+        rgb = np.pad(scene[900:2700, 900:2700], [(270, 500)] * 2 + [(0, 0)], constant_values=level)
+        return predict(write_tiff(tmp_path / f"{level}.tif", rgb), model)
+
+    dark, white = padded(fill), padded(255)
+    assert (dark.tiling.count, len(dark.tiling.flawed)) == (white.tiling.count, 0)
+    assert dark.scores["msi"].probability == pytest.approx(
+        white.scores["msi"].probability, abs=0.02
+    )
+
+
+def test_the_edge_of_a_thin_biopsy_does_not_make_it_unfamiliar(model, slide_bag):
+    features, xy_px = slide_bag.features[:40].copy(), lattice(40, across=4)
+    is_edge = np.isin(xy_px[:, 0], (0, 672)) | np.isin(xy_px[:, 1], (0, 2016))
+    strange = np.roll(features, 5, axis=1)
+    for rows, is_refused in ((is_edge, False), (~is_edge, True)):
+        bag = bag_of(np.where(rows[:, None], strange, features), slide_bag.recipe, xy_px=xy_px)
+        assert ("unlike anything" in " ".join(score_bag(bag, model).notes)) == is_refused
+
+
+def test_a_file_of_several_scans_says_that_one_was_used(scene, model, tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.ome.tif") as tiff:
+        for rgb, mpp in ((scene[:300], 0.5), (scene[800:2600], 0.5), (scene[::40, ::40], 20)):
+            tiff.write(rgb, metadata={"PhysicalSizeX": mpp, "PhysicalSizeY": mpp})
+    assert "holds 2 scans" in " ".join(predict(path, model).notes)
+
+
 def test_reading_overlaps_with_encoding(slide, model, encoded, monkeypatch):
-    encoded_at_read = []
+    encoded_at_read, judge = [], TileReader.judged
 
     def judged(*arguments):
         encoded_at_read.append(sum(encoded))
-        return survey.judged_tile(*arguments)
+        return judge(*arguments)
 
-    monkeypatch.setattr(from_slide, "judged_tile", judged)
+    monkeypatch.setattr(TileReader, "judged", judged)
     predict(slide, model)
     assert 0 < encoded_at_read[-1] < len(encoded_at_read)
 

@@ -2,9 +2,11 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
-from helpers import write_pyramid, write_svs, write_tiff
+from helpers import write_dicom, write_pyramid, write_svs, write_tiff
 from PIL import Image, ImageDraw
 
+from tira_engine import predict
+from tira_engine.bags.inputs import find_inputs
 from tira_engine.errors import NotAssessableError, ResolutionError, SlideError
 from tira_engine.slides import mask
 from tira_engine.slides import tiff as tiff_module
@@ -34,7 +36,7 @@ def resolution_of(path, mpp=None):
 
 def tissue_cells(path, mpp=0.5):
     with open_slide(path) as slide:
-        return {tuple(cell) for cell in find_tissue(slide, Grid.over(slide.size, mpp, 112))}
+        return set(map(tuple, find_tissue(slide, Grid.over(slide.size, mpp, 112)).cells))
 
 
 WRITERS = {
@@ -43,6 +45,11 @@ WRITERS = {
     "one strip": lambda path, rgb: write_tiff(path, rgb, tile=None),
     "planar": lambda path, rgb: write_tiff(path, np.moveaxis(rgb, 2, 0), planarconfig="separate"),
     "rgba": lambda path, rgb: write_tiff(path, np.dstack([rgb, np.full_like(rgb[..., 0], 255)])),
+    "rgb and a spare sample": lambda path, rgb: write_tiff(
+        path, np.dstack([rgb, 0 * rgb[..., 0]]), extrasamples=["unspecified"]
+    ),
+    "svs, JPEG 2000": lambda path, rgb: write_svs(path, rgb, compression="jpeg2000"),
+    "svs, Aperio's JPEG 2000": lambda path, rgb: write_svs(path, rgb, compression=33005),
     "16 bit": lambda path, rgb: write_tiff(path, rgb.astype(np.uint16) * 257),
     "jpeg 2000": lambda path, rgb: write_tiff(path, rgb, compression="jpeg2000"),
     "webp": lambda path, rgb: write_tiff(path, rgb, compression="webp"),
@@ -166,6 +173,12 @@ def test_resolution_is_read_from_tags_ome_and_aperio(tmp_path, patch):
         (lambda path, rgb: write_svs(path, rgb, "|AppMag = 20"), "does not record"),
         (lambda path, rgb: write_svs(path, rgb, "|AppMag = 40|MPP = 1.0"), "contradicts"),
         (
+            lambda path, rgb: write_tiff(
+                path, rgb, 0.25, compression=33005, description="Aperio|MPP = 0.5", metadata=None
+            ),
+            "contradicts the 0.25",
+        ),
+        (
             lambda path, rgb: write_tiff(path, rgb, 0.25, ome=True, metadata=OME_20X),
             "contradicts the 0.25",
         ),
@@ -194,10 +207,11 @@ def test_unreadable_files_are_refused_by_cause(tmp_path, patch):
     files = {
         "cut.tif": whole[: len(whole) // 2],
         "text.svs": b"hello",
-        "x.png": b"",
+        "x.png": b"1",
+        "empty.svs": b"",
         "a.mrxs": b"1",
     }
-    causes = ["cut short", "unknown format", "not a picture", "folder named 'a'"]
+    causes = ["cut short", "unknown format", "not a picture", "is empty", "folder named 'a'"]
     for (name, content), cause in zip(files.items(), causes, strict=True):
         (tmp_path / name).write_bytes(content)
         with pytest.raises(SlideError, match=cause):
@@ -241,6 +255,13 @@ def test_the_mask_keeps_pale_fat_and_faded_tissue_up_to_the_last_row(tmp_path, s
     assert cells(range(8, 14), range(10)) <= found <= cells(range(7, 14), range(11))
 
 
+def test_a_faded_section_under_yellowed_mountant_is_h_and_e(tmp_path, scene):
+    rgb = glass()
+    rgb[448:1344, 448:1120] = 242 - (242 - scene[1000:1896, 1500:2172].astype(int)).clip(0) // 4
+    yellowed = (rgb * [1, 0.98, 0.87]).astype(np.uint8)
+    assert tissue_cells(write_tiff(tmp_path / "a.tif", yellowed)) == cells(range(2, 6), range(2, 5))
+
+
 def test_blank_glass_has_no_tissue(tmp_path):
     with pytest.raises(NotAssessableError, match="No tissue"):
         tissue_cells(write_tiff(tmp_path / "a.tif", glass()))
@@ -258,6 +279,19 @@ def test_the_order_is_seeded_even_and_fair():
     assert blocks.std() < 2
     early = np.concatenate([balanced_order(grid[:100], seed)[:20] for seed in range(1000)])
     assert np.bincount(early) / 1000 == pytest.approx(0.2, abs=0.05)
+
+
+def test_dicom_slides_that_share_a_folder_are_told_apart(tmp_path, scene, model):
+    """By their files, and so in the cache."""
+    fields = {"a": scene[896:2240, 896:2240], "b": scene[1120:2464, 2016:3360]}
+    for name, rgb in fields.items():
+        write_dicom(tmp_path / f"{name}.dcm", rgb)
+    (tmp_path / "._a.dcm").write_bytes(b"left by macOS")
+    items = find_inputs([tmp_path])
+    assert [item.files() for item in items] == [[tmp_path / f"{name}.dcm"] for name in fields]
+    for item, rgb in zip(items, fields.values(), strict=True):
+        alone = predict(write_tiff(tmp_path / "alone.tif", rgb), model)
+        assert np.array_equal(predict(item, model).maps.probabilities, alone.maps.probabilities)
 
 
 def test_every_seek_is_under_the_lock(slide, monkeypatch):

@@ -11,7 +11,7 @@ from napari_tira.widgets.parts import button, row, stack
 from tira_engine.export.folder import write_outputs
 from tira_engine.export.qupath import write_geojson
 from tira_engine.export.report import write_report
-from tira_engine.files import safe_name, unique_name
+from tira_engine.names import safe_name, unique_name
 from tira_engine.prediction.result import Prediction
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from tira_engine.arrays import Floats, Ints
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.slides.grid import Grid
+from tira_engine.slides.slide import Slide
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,12 @@ class SlideSource:
     grid: Grid
     mpp_source: str
     bounds_origin_px: tuple[int, int] = (0, 0)
+    scenes: int = 1
+
+    @classmethod
+    def of(cls, slide: Slide, digest: str, grid: Grid, mpp_source: str) -> "SlideSource":
+        path = str(slide.path.resolve())
+        return cls(path, digest, grid, mpp_source, slide.bounds_origin_px, slide.scenes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ HEADER = "tira"
 FORMAT_VERSION = 1
 MAX_ARRAY_BYTES = 16 * 2**30
 _MOST_COMPRESSED = 100
+_SLIDE_SOURCE = TypeAdapter(SlideSource)
 
 
 def write_container(
@@ -104,17 +105,24 @@ def read_array(file: h5py.File, key: str) -> Any:
     return np.asarray(file[key])
 
 
-def read_tiling(file: h5py.File, header: Mapping[str, Any]) -> Tiling:
+def tile_counts(header: Mapping[str, Any]) -> Tiling:
+    """A tiling without its positions."""
     tiles = header["tiling"]
-    tiling = Tiling(
+    return Tiling(
         count=int(tiles["count"]),
         total=int(tiles["total"]),
-        xy_px=read_array(file, "coords"),
         tile_px=int(tiles["tile_px"]),
-        slide=tiles["slide"] and TypeAdapter(SlideSource).validate_python(tiles["slide"]),
+        slide=tiles["slide"] and _SLIDE_SOURCE.validate_python(tiles["slide"]),
         files=tuple(tiles["files"]),
-        flawed=read_array(file, "flawed").reshape(-1, 3),
         is_region=tiles["is_region"],
+    )
+
+
+def read_tiling(file: h5py.File, header: Mapping[str, Any]) -> Tiling:
+    tiling = replace(
+        tile_counts(header),
+        xy_px=read_array(file, "coords"),
+        flawed=read_array(file, "flawed").reshape(-1, 3),
         xy_um=read_array(file, "coords_um"),
     )
     if tiling.slide and (tiling.xy_px is None or tiling.xy_px.shape != (tiling.count, 2)):

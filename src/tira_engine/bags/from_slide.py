@@ -1,5 +1,6 @@
 """From a slide to a bag, a tile at a time, so that the work can be watched, stopped and resumed."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -16,14 +17,16 @@ from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.views import embed_views
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import NotAssessableError, SlideError
+from tira_engine.files import sizes_and_dates
 from tira_engine.progress import OnProgress, Progress, quiet
-from tira_engine.slides.grid import Grid, read_tile
+from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.order import balanced_order, sweeping_order
 from tira_engine.slides.quality import Flaw
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
-from tira_engine.slides.survey import find_tissue, judged_tile, require_fine_enough
+from tira_engine.slides.survey import Survey, find_tissue, require_fine_enough
+from tira_engine.slides.tiles import TileReader
 from tira_engine.threads import map_ahead
 
 MAX_DAMAGED_SHARE = 0.1
@@ -41,9 +44,13 @@ class SlideEmbedding:
     ) -> None:
         self._slide, self._spec, self._options = slide, spec, options
         self._on_progress = on_progress
+        self._files = slide.files()
+        self._files_were = sizes_and_dates(self._files)
         self._source = self._identify()
         self._grid = self._source.grid
-        self._cells = self._wanted_cells()
+        survey = self._survey()
+        self._reader = TileReader(slide, self._grid, survey.fill, spec.input_px, spec.resize)
+        self._cells = self._wanted_cells(survey.cells)
         self._flaws = np.full(len(self._cells), _UNSEEN, np.int8)
         self._features = np.zeros((len(self._cells), spec.width), np.float32)
         self._precisions: set[str] = set()
@@ -56,23 +63,31 @@ class SlideEmbedding:
         require_fine_enough(resolution.mpp, recipe.mpp)
         grid = Grid.over(slide.size, resolution.mpp, recipe.tile_um)
         self._on_progress(Progress("Reading the slide"))
-        digest = cache.content_digest(slide.files(), remember=self._options.use_cache)
-        path = str(slide.path.resolve())
-        return SlideSource(path, digest, grid, resolution.source, slide.bounds_origin_px)
+        digest = cache.content_digest(self._files, remember=self._options.use_cache)
+        return SlideSource.of(slide, digest, grid, resolution.source)
+
+    def _require_unchanged(self) -> None:
+        """Or one slide's tiles would be mixed with another's, and cached under the first."""
+        if sizes_and_dates(self._files) != self._files_were:
+            raise SlideError(f"{self._slide.path.name} changed while it was read. Try again.")
 
     def _cache_entry(self, *key: object) -> cache.CacheEntry:
         return cache.CacheEntry(
             self._source.digest, self._grid.tile_px, *key, enabled=self._options.use_cache
         )
 
-    def _wanted_cells(self) -> Ints:
+    def _survey(self) -> Survey:
         entry = self._cache_entry("tissue", self._grid.mpp)
-        cells: Ints | None = next((part["cells"] for part in entry.parts()), None)
-        if cells is None:
-            # Trouble with the weights should show before any slow work.
-            open_encoder(self._spec, self._options, self._on_progress)
-            cells = find_tissue(self._slide, self._grid, self._on_progress)
-            entry.add(cells=cells)
+        for part in entry.parts():
+            return Survey(part["cells"], part["fill"].item() if "fill" in part else None)
+        # Trouble with the weights should show before any slow work.
+        open_encoder(self._spec, self._options, self._on_progress)
+        survey = find_tissue(self._slide, self._grid, self._on_progress)
+        self._require_unchanged()
+        entry.add(cells=survey.cells, fill=survey.fill)
+        return survey
+
+    def _wanted_cells(self, cells: Ints) -> Ints:
         if self._options.region is not None:
             region = self._options.region.on_plane(self._slide.bounds_origin_px)
             cells = cells[region.holds(self._grid.centers_px(cells))]
@@ -145,13 +160,8 @@ class SlideEmbedding:
         self, rows: Ints, reading: deque[int], unsaved: list[int]
     ) -> Iterator[Pixels]:
         """The pixels of unflawed tiles, noting each one's row in `reading`."""
-
-        def read(row: int) -> tuple[Pixels | None, Flaw]:
-            return judged_tile(
-                self._slide, self._grid, self._cells[row], self._spec.input_px, self._spec.resize
-            )
-
-        for row, (rgb, flaw) in zip(rows.tolist(), map_ahead(read, rows.tolist()), strict=True):
+        judged = map_ahead(self._reader.judged, self._cells[rows])
+        for row, (rgb, flaw) in zip(rows.tolist(), judged, strict=True):
             if rgb is not None and flaw == Flaw.NONE:
                 reading.append(row)
                 yield rgb
@@ -163,6 +173,7 @@ class SlideEmbedding:
 
     def _save(self, rows: list[int], precision: str) -> None:
         if rows:
+            self._require_unchanged()
             self._entry.add(
                 cells=self._cells[rows],
                 flaws=self._flaws[rows],
@@ -178,6 +189,7 @@ class SlideEmbedding:
 
     def bag(self, name: str) -> Bag:
         """The tiles so far, in reading order. Only an unbroken beginning is a fair sample."""
+        self._require_unchanged()
         rows = np.arange(self.seen())
         rows = rows[np.lexsort(self._cells[rows].T[::-1])]
         flaws = self._flaws[rows]
@@ -200,7 +212,9 @@ class SlideEmbedding:
 
     def _require_little_damage(self, flaws: Ints) -> None:
         damaged = int(np.sum(flaws == Flaw.DAMAGE))
-        if damaged > MAX_DAMAGED_SHARE * len(flaws):
+        limit = MAX_DAMAGED_SHARE * len(flaws)
+        # A provisional sample may pass the limit by chance, where the whole slide would not.
+        if damaged > limit + 3 * math.sqrt(limit * (1 - len(flaws) / self._needed())):
             raise SlideError(
                 f"{self._slide.path.name} is damaged: {damaged} of {len(flaws)} tiles cannot be "
                 "decoded. Copy it again, or scan it again."
@@ -212,9 +226,7 @@ class SlideEmbedding:
         cells = self._grid.cells_at(bag.tiling.xy_px)
         return embed_views(
             open_encoder(self._spec, self._options, self._on_progress),
-            lambda row: read_tile(
-                self._slide, self._grid, cells[row], self._spec.input_px, self._spec.resize
-            ),
+            lambda row: self._reader.read(cells[row]),
             len(cells),
             bag.name,
             self._options.augmentation,

@@ -16,9 +16,10 @@ from tira_engine.bags.subset import restrict
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.registry import DEFAULT_ENCODER, EncoderSpec
 from tira_engine.errors import TiraError
-from tira_engine.files import unique_name
+from tira_engine.names import unique_name
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.opening import SLIDE_SUFFIXES, dicom_series, open_slide
+from tira_engine.slides.dicom import dicom_series
+from tira_engine.slides.opening import SLIDE_SUFFIXES, open_slide
 
 INPUT_SUFFIXES = SLIDE_SUFFIXES + FEATURE_SUFFIXES
 # Each input gets a folder in the output, beside these.
@@ -117,7 +118,7 @@ def _inputs_in(folder: Path) -> Iterator[Input]:
 
 def _dicom_inputs(folder: Path) -> list[Input]:
     series = dicom_series(folder)
-    return [Input.at(folder)] if len(series) == 1 else [Input.at(file) for file in series]
+    return [Input.at(folder)] if len(series) == 1 else [Input.at(files[0]) for files in series]
 
 
 def embed(

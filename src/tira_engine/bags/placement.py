@@ -51,9 +51,7 @@ def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
         tile_px = _tile_px(bag, resolution.mpp)
         xy_px = _on_tissue(bag, bag.tiling.xy_px, tile_px, slide, resolution.mpp)
         grid = Grid(tile_px, resolution.mpp, slide.size.width_px, slide.size.height_px)
-        source = SlideSource(
-            str(slide.path.resolve()), digest, grid, resolution.source, slide.bounds_origin_px
-        )
+        source = SlideSource.of(slide, digest, grid, resolution.source)
     return replace(bag, tiling=replace(bag.tiling, xy_px=xy_px, tile_px=tile_px, slide=source))
 
 
@@ -71,7 +69,7 @@ def _tile_px(bag: Bag, mpp: float) -> int:
 
 def _on_tissue(bag: Bag, xy_px: Ints, tile_px: int, slide: Slide, mpp: float) -> Ints:
     grid = Grid.over(slide.size, mpp, DEFAULT_TILE_UM)
-    mask = tissue_mask(*mask_overview(slide, grid), grid.tile_mm2)
+    mask = tissue_mask(mask_overview(slide, grid), grid.tile_mm2)
     # Other tools keep tiles that only touch the tissue.
     mask = ndimage.maximum_filter(mask, 2 * math.ceil(tile_px / grid.tile_px / 2) + 1)
 

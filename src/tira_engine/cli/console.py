@@ -18,12 +18,17 @@ _out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 _err = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
+def _printable(message: str, console: Console) -> str:
+    """A name that a Windows code page cannot show must not end the run."""
+    return message.encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
 def say(message: str) -> None:
-    _out.print(message)
+    _out.print(_printable(message, _out))
 
 
 def complain(message: str) -> None:
-    _err.print(message, style="red")
+    _err.print(_printable(message, _err), style="red")
 
 
 @contextmanager

@@ -68,8 +68,8 @@ def evaluate(
     from tira_engine.cohorts.scores import read_scores
     from tira_engine.evaluation import comparison
     from tira_engine.export.figures import write_evaluation
-    from tira_engine.files import unique_name
     from tira_engine.models.card import OUT_OF_FOLD_FILE, read_model_card
+    from tira_engine.names import unique_name
 
     known, models = o.labels_from(context), {}
     taken: set[str] = set()

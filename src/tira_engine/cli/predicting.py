@@ -99,6 +99,7 @@ def predict(
 def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None" = None) -> int:
     """Score the inputs with a line for each, and return how many failed."""
     from tira_engine.batch import predict_all
+    from tira_engine.export.folder import other_result_files, stored_results
     from tira_engine.prediction.pipeline import USUAL_SAMPLE_TILES, Watch
     from tira_engine.prediction.result import Status
 
@@ -117,6 +118,10 @@ def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None"
             report = complain if result.status == Status.FAILED else say
             report(" ".join([f"{result.name}: {headline(result)}.", *result.notes]))
     say(f"Results are in {job.out}")
+    if earlier := list(stored_results(other_result_files(job.out, (i.name for i in items)))):
+        foreign = sum(result.model.id != job.card.weights_id for result in earlier)
+        mixed = f", {foreign} of them scored by another model" if foreign else ""
+        say(f"The tables also list {len(earlier)} from other runs{mixed}.")
     return failures
 
 
@@ -201,7 +206,7 @@ def describe(
 ) -> None:
     """Compute the descriptors from tile tables."""
     from tira_engine.export.tables import describe_table, table_name, write_rows
-    from tira_engine.files import unique_name
+    from tira_engine.names import unique_name
 
     if out.resolve() in {table.resolve() for table in tables}:
         raise typer.BadParameter("It would overwrite one of the tables.", param_hint="--out")

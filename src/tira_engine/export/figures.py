@@ -15,6 +15,9 @@ _GUIDE = "#777777"
 
 
 def write_evaluation(tables: Mapping[str, pd.DataFrame], out: Path) -> None:
+    """An earlier evaluation's table that this one lacks is removed, or it would pass for its."""
+    for name in {"differences", "enrichment"} - set(tables):
+        (out / f"{name}.csv").unlink(missing_ok=True)
     for name, table in tables.items():
         write_table(table, out / f"{name}.csv")
     for kind in CURVES:

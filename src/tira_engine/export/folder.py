@@ -1,6 +1,6 @@
 """The output folder of a prediction: one subfolder a slide, and two tables for them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,10 +17,16 @@ from tira_engine.export.tables import (
     tile_frame,
     write_rows,
 )
-from tira_engine.files import safe_name
+from tira_engine.files import draft_of
+from tira_engine.names import safe_name
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.result_file import RESULT_FILE, read_result, write_result
 from tira_engine.tables import write_table
+
+# The result file vouches for the others, so it is the last to come and the first to go.
+_SLIDE_FILES = (TILES_FILE, GEOJSON_FILE, REPORT_FILE, RESULT_FILE)
+_EARLIER = "earlier"
+_MOST_LISTINGS = 5
 
 
 def write_slide_folder(
@@ -31,32 +37,73 @@ def write_slide_folder(
     use_cache: bool = True,
     stamp: str = "",
 ) -> Path:
-    """Write everything about one slide under `out`, and return its folder."""
+    """Write everything about one slide under `out`. What was there stays until all is written."""
     folder = out / safe_name(prediction.name)
-    # The result file goes first and comes last, so that it vouches for the three beside it.
-    (folder / RESULT_FILE).unlink(missing_ok=True)
-    write_table(tile_frame(prediction), folder / TILES_FILE)
-    write_geojson(prediction, folder / GEOJSON_FILE, from_bounds_origin=from_bounds_origin)
-    write_report(prediction, folder / REPORT_FILE, use_cache=use_cache)
-    write_result(prediction, folder / RESULT_FILE, stamp)
+    with draft_of(folder) as draft:
+        write_table(tile_frame(prediction), draft / TILES_FILE)
+        write_geojson(prediction, draft / GEOJSON_FILE, from_bounds_origin=from_bounds_origin)
+        write_report(prediction, draft / REPORT_FILE, use_cache=use_cache)
+        write_result(prediction, draft / RESULT_FILE, stamp)
+        folder.mkdir(exist_ok=True)
+        (folder / RESULT_FILE).unlink(missing_ok=True)
+        for name in _SLIDE_FILES:
+            (draft / name).replace(folder / name)
+    with suppress(OSError):
+        for name in _SLIDE_FILES:
+            (folder / _EARLIER / name).unlink(missing_ok=True)
+        (folder / _EARLIER).rmdir()
     return folder
+
+
+def set_aside(out: Path, name: str) -> None:
+    """Move a result that no longer holds to where it cannot be taken for the slide's."""
+    folder = out / safe_name(name)
+    for path in (folder / file for file in reversed(_SLIDE_FILES)):
+        with suppress(OSError):
+            if path.is_file():
+                (folder / _EARLIER).mkdir(exist_ok=True)
+                path.replace(folder / _EARLIER / path.name)
 
 
 def finished_result(out: Path, name: str, stamp: str) -> Prediction | None:
     """A slide's result, if its folder is whole and was written under this stamp."""
     folder = out / safe_name(name)
-    is_whole = all((folder / file).is_file() for file in (TILES_FILE, GEOJSON_FILE, REPORT_FILE))
+    is_whole = all((folder / file).is_file() for file in _SLIDE_FILES)
     with suppress(TiraError):
         if is_whole and stamp_of(folder / RESULT_FILE) == stamp:
             return read_result(folder / RESULT_FILE)
     return None
 
 
-def write_summary(predictions: Iterable[Prediction], out: Path) -> None:
-    """Write `scores.csv` and `descriptors.csv`, with one row a result."""
-    rows = [(score_row(prediction), descriptor_row(prediction)) for prediction in predictions]
-    write_rows((scores for scores, _ in rows), out / SCORES_FILE)
-    write_rows((descriptors for _, descriptors in rows), out / DESCRIPTORS_FILE)
+def stored_results(files: Iterable[Path]) -> Iterator[Prediction]:
+    """Without their tiles. One that is damaged, or is a copy under another name, is passed over."""
+    for file in files:
+        with suppress(TiraError):
+            result = read_result(file, with_tiles=False)
+            if safe_name(result.name).casefold() == file.parent.name.casefold():
+                yield result
+
+
+def other_result_files(out: Path, names: Iterable[str]) -> dict[Path, int]:
+    """The results in `out` of slides other than these, each with the time of its writing."""
+    taken, found = {safe_name(name).casefold() for name in names}, {}
+    for file in sorted(out.glob(f"[!.]*/{RESULT_FILE}")):
+        if file.parent.name.casefold() not in taken:
+            with suppress(OSError):
+                found[file] = file.stat().st_mtime_ns
+    return found
+
+
+def write_summary(predictions: Sequence[Prediction], out: Path) -> None:
+    """Write `scores.csv` and `descriptors.csv`: these results, and then the others in `out`."""
+    names, listed = [prediction.name for prediction in predictions], None
+    # Another run may be adding to the folder, and the later of the two must list both.
+    for _ in range(_MOST_LISTINGS):
+        if (others := other_result_files(out, names)) == listed:
+            return
+        results, listed = [*predictions, *stored_results(others)], others
+        write_rows(map(score_row, results), out / SCORES_FILE)
+        write_rows(map(descriptor_row, results), out / DESCRIPTORS_FILE)
 
 
 def write_outputs(prediction: Prediction, out: Path | str) -> Path:

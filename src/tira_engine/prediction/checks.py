@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats
-from tira_engine.bags.bag import Bag
+from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.models.folder import Model
 from tira_engine.models.signature import bears
 from tira_engine.prediction.result import Score
@@ -16,6 +16,7 @@ from tira_engine.tissue import TUM
 _JUDGED_TILES, _FEWEST_FOR_SCALE = 2048, 16
 # Real slides read 0.85 to 1.05 at their true resolution.
 _BELIEVABLE_SHRINK = (0.6, 1.45)
+_MIN_INNER_SHARE = 0.2
 _SPARSE_TUMOR_SHARE = 0.03
 _MUCH_REMOVED_SHARE = 0.25
 
@@ -30,8 +31,9 @@ def unfamiliarity(bag: Bag, model: Model) -> str | None:
     if bag.refusal or model.tissue is None:
         return bag.refusal
     classifier, slide = model.tissue.classifier, bag.tiling.slide
-    features = bag.features[:: 1 + len(bag.features) // _JUDGED_TILES]
-    if slide is not None and len(features) >= _FEWEST_FOR_SCALE:
+    rows = _inner_rows(bag.tiling)
+    features = bag.features[rows[:: 1 + len(rows) // _JUDGED_TILES]]
+    if slide is not None and bag.tiling.count >= _FEWEST_FOR_SCALE:
         shrink = float(np.median(classifier.apparent_shrink(features)))
         if not _BELIEVABLE_SHRINK[0] <= shrink <= _BELIEVABLE_SHRINK[1]:
             return (
@@ -42,6 +44,20 @@ def unfamiliarity(bag: Bag, model: Model) -> str | None:
     if np.median(classifier.strangeness(features)) > model.tissue.card.max_strangeness:
         return "The image is unlike anything that the model was trained on."
     return None
+
+
+def _inner_rows(tiling: Tiling) -> Ints:
+    """The tiles with tissue on all sides, or all tiles if those are few.
+
+    A tile that is partly glass looks unfamiliar, and half of a thin biopsy's tiles are.
+    """
+    rows = np.arange(tiling.count)
+    if tiling.xy_px is None:
+        return rows
+    places = tiling.xy_px @ np.array([1, 1j])
+    steps = tiling.tile_px * np.array([1, -1, 1j, -1j])
+    is_inner = np.isin(places[:, None] + steps, places).all(axis=1)
+    return rows[is_inner] if is_inner.mean() >= _MIN_INNER_SHARE else rows
 
 
 def shortage(
@@ -79,6 +95,8 @@ def bag_notes(bag: Bag) -> Iterator[str]:
         yield f"Features from a {bag.layout} file, taken to be of {bag.recipe}."
     if tiling.xy_um is not None:
         yield "The file has no pixel positions, so no maps. Name its slide with --slides."
+    if tiling.slide and tiling.slide.scenes > 1:
+        yield f"The file holds {tiling.slide.scenes} scans, and only the largest was used."
     if tiling.is_region:
         yield "Only the chosen region was used."
     looked_at = tiling.count + len(tiling.flawed)

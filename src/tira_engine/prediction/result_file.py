@@ -10,6 +10,7 @@ from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status,
 
 RESULT_FILE = "result.h5"
 _KIND = "result"
+_SCORES, _MODEL = TypeAdapter(list[Score]), TypeAdapter(ModelStamp)
 
 
 def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
@@ -28,20 +29,24 @@ def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
     container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
 
 
-def read_result(path: Path | str) -> Prediction:
+def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
+    """Without its tiles, a result is quick to read, and is enough for a row of the tables."""
     with container.opened(Path(path), _KIND) as file:
         header = container.read_header(file, _KIND)
-        scores = TypeAdapter(list[Score]).validate_python(header["scores"])
-        maps = {field.name: container.read_array(file, field.name) for field in fields(TileMaps)}
+        scores = _SCORES.validate_python(header["scores"])
+        names = [field.name for field in fields(TileMaps)] if with_tiles else []
+        maps = {name: container.read_array(file, name) for name in names}
         return Prediction(
             name=header["name"],
             status=Status(header["status"]),
-            model=TypeAdapter(ModelStamp).validate_python(header["model"]),
+            model=_MODEL.validate_python(header["model"]),
             source=header["source"],
             notes=tuple(header["notes"]),
             scores={score.task: score for score in scores},
             descriptors=header["descriptors"],
-            tiling=container.read_tiling(file, header),
+            tiling=container.read_tiling(file, header)
+            if with_tiles
+            else container.tile_counts(header),
             maps=TileMaps(**maps),
             precision=header["precision"],
             trained_on=header["trained_on"],

@@ -1,5 +1,6 @@
 """The tile lattice: the one place that converts between cells, level-0 pixels and microns."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,7 +73,12 @@ class Grid:
 def read_tile(
     slide: Slide, grid: Grid, cell: Ints, side_px: int, resize: str = "bicubic"
 ) -> Pixels:
-    return slide.read_scaled(grid.box(cell[0], cell[1]), Size(side_px, side_px), resize)
+    """Where a reduced level is damaged, the tile comes from a finer one."""
+    box, size = grid.box(cell[0], cell[1]), Size(side_px, side_px)
+    for level in range(slide.level_for(grid.tile_px / side_px), 0, -1):
+        with suppress(SlideError):
+            return slide.read_from(level, box, size, resize)
+    return slide.read_from(0, box, size, resize)
 
 
 def read_overview(
@@ -84,7 +90,7 @@ def read_overview(
     step = max(1, round(_BLOCK_PX * slide.size.width_px / level.width_px / grid.tile_px))
     overview = np.full((rows * cell_px, cols * cell_px, 3), 255, np.uint8)
 
-    def fill(corner: tuple[int, int], step: int = step) -> None:
+    def fill(corner: tuple[int, int]) -> None:
         row, col = corner
         down, across = min(step, rows - row), min(step, cols - col)
         target = overview[row * cell_px :, col * cell_px :][: down * cell_px, : across * cell_px]
@@ -92,11 +98,12 @@ def read_overview(
             size = Size(across * cell_px, down * cell_px)
             target[:] = slide.read_scaled(grid.box(row, col, down, across), size)
         except SlideError:
-            if step == 1:
-                target[:] = _UNREADABLE_RGB
-                return
-            for inner in np.ndindex(down, across):
-                fill((row + inner[0], col + inner[1]), 1)
+            for cell in np.argwhere(np.ones((down, across))):
+                top, left = cell * cell_px
+                part = target[top : top + cell_px, left : left + cell_px]
+                part[:] = _UNREADABLE_RGB
+                with suppress(SlideError):
+                    part[:] = read_tile(slide, grid, cell + corner, cell_px)
 
     blocks = [(row, col) for row in range(0, rows, step) for col in range(0, cols, step)]
     for _ in map_ahead(fill, track(blocks, "Finding tissue", on_progress)):

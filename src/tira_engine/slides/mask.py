@@ -5,85 +5,83 @@ two cues: pixels that are stained, and a mesh of fine dark lines. Scanner stripe
 colored nor fine.
 """
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy import ndimage
 
 from tira_engine.arrays import Flags, Floats, Pixels
+from tira_engine.slides.background import MIN_SHADE, fill_level, glass_color, padding_in, with_rim
 from tira_engine.threads import map_ahead
 
 OVERVIEW_MPP = 8.0
 _MIN_COVER = 0.4
 _MIN_FRAGMENT_MM2 = 0.08
 _MIN_CHROMA = 10
-_MIN_SHADE = 45
 _MIN_LINE_DEPTH = 5
 _MIN_MESH_DENSITY = 0.1
 _MESH_WINDOW_PX = 15
 _MIN_STAINED_SHARE = 0.02
-_BLACK = 24
 _MOST_IN_SPECKS, _MIN_CRUMBS_MM2 = 0.25, 0.25
 # How far all the filters together look, and how much of the overview they take at once.
 _REACH_PX, _BAND_PIXELS = 24, 2_000_000
 
 
-def tissue_mask(overview: Pixels, cell_px: int, tile_mm2: float) -> Flags:
-    """(rows, cols): the tiles to keep, from an overview at about `OVERVIEW_MPP`.
+@dataclass(frozen=True, eq=False)
+class Overview:
+    """The lattice's area at about `OVERVIEW_MPP`, with `cell_px` pixels a tile."""
+
+    rgb: Pixels
+    cell_px: int
+    glass: Floats
+    fill: int | None
+
+    @classmethod
+    def of(cls, rgb: Pixels, cell_px: int) -> "Overview":
+        glass = glass_color(rgb)
+        return cls(rgb, cell_px, glass, fill_level(rgb, glass))
+
+
+def tissue_mask(overview: Overview, tile_mm2: float) -> Flags:
+    """(rows, cols): the tiles to keep.
 
     It is worked through in bands, since the filters take many times the overview's own memory.
     """
-    glass, margin = _glass(overview), -(-_REACH_PX // cell_px)
-    band = max(1, _BAND_PIXELS // (overview.shape[1] * cell_px))
+    rgb, cell_px = overview.rgb, overview.cell_px
+    margin, band = -(-_REACH_PX // cell_px), max(1, _BAND_PIXELS // (rgb.shape[1] * cell_px))
 
     def measure(row: int) -> Floats:
         top = max(0, row - margin)
-        shares = _shares(overview[top * cell_px : (row + band + margin) * cell_px], glass, cell_px)
-        return shares[:, row - top :][:, :band]
+        part = replace(overview, rgb=rgb[top * cell_px : (row + band + margin) * cell_px])
+        return _shares(part)[:, row - top :][:, :band]
 
-    bands = map_ahead(measure, range(0, len(overview) // cell_px, band))
+    bands = map_ahead(measure, range(0, len(rgb) // cell_px, band))
     solid, stained = np.concatenate(list(bands), axis=1)
     return _without_specks(solid >= _MIN_COVER, stained, tile_mm2)
 
 
-def _shares(overview: Pixels, glass: Floats, cell_px: int) -> Floats:
+def _shares(overview: Overview) -> Floats:
     """(2, rows, cols): how much of each tile is tissue, and how much is stained."""
-    padding = _black_padding(overview)
-    stained = _stained(overview, glass) & ~padding
-    mesh = _mesh(overview[..., 1], ignore=padding | ndimage.maximum_filter(stained, 3))
+    rgb, cell_px = overview.rgb, overview.cell_px
+    padding = padding_in(rgb, overview.fill)
+    near_padding = with_rim(padding)
+    colored, dark = _departures(rgb, overview.glass)
+    stained = (colored & ~padding) | (dark & ~near_padding)
+    mesh = _mesh(rgb[..., 1], ignore=near_padding | ndimage.maximum_filter(stained, 3))
     # Closing joins gland lumens to the tissue around them. The mesh is a blurred density, and so
     # already reaches as far past its edge as the dilation does.
     solid = ndimage.minimum_filter(ndimage.maximum_filter(stained, 7) | mesh, 7)
     return np.stack([_cell_means(solid, cell_px), _cell_means(stained, cell_px)])
 
 
-def _stained(overview: Pixels, glass: Floats) -> Flags:
-    """Pixels whose color, or failing that whose darkness, sets them apart from the glass."""
+def _departures(overview: Pixels, glass: Floats) -> tuple[Flags, Flags]:
+    """Pixels whose color sets them apart from the glass, and those whose darkness does."""
     red, green, blue = (
         np.int16(level) - overview[..., channel] for channel, level in enumerate(glass)
     )
     darkest = np.maximum(np.maximum(red, green), blue)
     lightest = np.minimum(np.minimum(red, green), blue)
-    return np.asarray((darkest - lightest >= _MIN_CHROMA) & (darkest > 0) | (lightest > _MIN_SHADE))
-
-
-def _glass(overview: Pixels) -> Floats:
-    """The commonest color among flat, light, nearly grey patches; white if there are none."""
-    height, width = (side // 4 * 4 for side in overview.shape[:2])
-    stride = max(1, height // 1000)
-    patches = overview[:height, :width].reshape(height // 4, 4, width // 4, 4, 3)
-    patches = patches[::stride, :, ::stride].transpose(0, 2, 4, 1, 3).reshape(-1, 3, 16)
-    colors = patches[..., 0]
-    flat = np.ptp(patches[:, 1], axis=1) <= 4
-    glass = colors[flat & (colors.min(axis=1) > 150) & (np.ptp(colors, axis=1) < 30)]
-    # Pure white is what scanners put where they did not scan.
-    scanned = glass[glass.min(axis=1) < 254]
-    if len(scanned) < 0.005 * len(patches) + 1:
-        return np.full(3, 255.0)
-    return np.asarray(np.median(scanned, axis=0))
-
-
-def _black_padding(overview: Pixels) -> Flags:
-    black = np.maximum(np.maximum(overview[..., 0], overview[..., 1]), overview[..., 2]) < _BLACK
-    return ndimage.maximum_filter(ndimage.minimum_filter(black, 5), 9) if black.any() else black
+    return (darkest - lightest >= _MIN_CHROMA) & (darkest > 0), lightest > MIN_SHADE
 
 
 def _mesh(green: Pixels, ignore: Flags) -> Flags:

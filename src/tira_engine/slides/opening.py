@@ -9,8 +9,9 @@ from PIL import Image
 
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError, TiraError
+from tira_engine.slides.dicom import dicom_series
 from tira_engine.slides.slide import Box, Size, Slide, on_white
-from tira_engine.slides.tiff import TiffSlide, is_plain_jpeg_svs
+from tira_engine.slides.tiff import TiffSlide, has_aperio_jpeg_2000
 from tira_engine.slides.vendor import VendorSlide
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
@@ -55,6 +56,8 @@ def open_slide(path: Path | str) -> Slide:
         path = _dicom_in(path)
     if not path.is_file():
         raise SlideError(f"{path} does not exist.")
+    if not path.stat().st_size:
+        raise SlideError(f"{path.name} is empty. Copy or download it again.")
     if path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
         raise SlideError(
             f"{path.name} keeps its pixels in a folder named '{path.stem}', which is not beside "
@@ -80,26 +83,13 @@ def _reader_for(path: Path) -> type[PictureSlide | TiffSlide | VendorSlide]:
         return PictureSlide
     vendor = openslide.OpenSlide.detect_format(path)
     # Decoding tiles directly is several times faster than OpenSlide on the upper levels.
-    if vendor in (None, "generic-tiff") or (vendor == "aperio" and is_plain_jpeg_svs(path)):
+    if vendor in (None, "generic-tiff") or (vendor == "aperio" and not has_aperio_jpeg_2000(path)):
         return TiffSlide
     return VendorSlide
 
 
-def dicom_series(folder: Path) -> list[Path]:
-    """One file of each DICOM slide in a folder. A slide is several files, any of which opens it."""
-    first_files: dict[str, Path] = {}
-    for file in sorted(folder.glob("*.[dD][cC][mM]")):
-        try:
-            with openslide.OpenSlide(file) as slide:
-                series = slide.properties.get("dicom.SeriesInstanceUID", file.name)
-        except openslide.OpenSlideError:
-            series = file.name
-        first_files.setdefault(series, file)
-    return list(first_files.values())
-
-
 def _dicom_in(folder: Path) -> Path:
-    files = dicom_series(folder)
-    if len(files) != 1:
+    series = dicom_series(folder)
+    if len(series) != 1:
         raise SlideError(f"{folder} is a folder. Choose a slide file in it.")
-    return files[0]
+    return series[0][0]

@@ -7,9 +7,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from tira_engine.arrays import Pixels
+from tira_engine.arrays import Floats, Pixels
 
 JUDGED_PX = 224
+_LIT = 30
 _MIN_INK_SHARE = 0.12
 # Fine detail over coarse structure. Sharp tiles give 0.55 to 2.5; a 1 um Gaussian blur gives 0.36.
 _MIN_SHARPNESS = 0.4
@@ -68,18 +69,24 @@ def _edge_strength(image: Image.Image) -> float:
     return float(np.sqrt(np.mean(ndimage.laplace(np.asarray(image))[1:-1, 1:-1] ** 2)))
 
 
-def is_dark_field(overview: Pixels) -> bool:
-    """Whether an image is light on black, as fluorescence is, rather than lit from behind."""
+def lighting_problem(overview: Pixels) -> str | None:
+    """Why the image is not lit from behind, or None if it is."""
+    if overview.max() <= _LIT:
+        return "The image is black or nearly so. If it has 16-bit pixels, export it as 8-bit RGB."
     sample = overview[::3, ::3]
-    lit = sample[sample.max(axis=-1) > 30]
+    lit = sample[sample.max(axis=-1) > _LIT]
     # Transmitted light always leaves some pixels bright in every channel.
-    return len(lit) > 0 and float(np.percentile(lit.min(axis=-1), 90)) < 50
+    if len(lit) and np.percentile(lit.min(axis=-1), 90) < 50:
+        return "The image is light on black, like fluorescence. A brightfield H&E scan is needed."
+    return None
 
 
-def stain_problem(tiles: Sequence[Pixels]) -> str | None:
+def stain_problem(tiles: Sequence[Pixels], glass: Floats | None = None) -> str | None:
     """Why the tiles do not look like H&E, or None if they do."""
     reduced = (np.asarray(Image.fromarray(tile).reduce(4)).reshape(-1, 3) for tile in tiles)
-    pixels = np.concatenate(list(reduced)).astype(np.int16)
+    # The yellowed mountant of an old section would make its faded stain look brown.
+    balance = 1 if glass is None else glass.max() / glass
+    pixels = np.rint(np.concatenate(list(reduced)) * balance).clip(max=255).astype(np.int16)
     white = max(200.0, float(np.percentile(pixels.max(axis=1), 99.5)))
     pixels = pixels[pixels.min(axis=1) < 0.9 * white]
     chroma = np.ptp(pixels, axis=1)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import zipfile
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,7 +66,7 @@ def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
         areas = [(_area(one), _is_annotation(one), _excludes(one)) for one in features]
     except (
         *(ValueError, TypeError, LookupError, AttributeError, RecursionError, EOFError),
-        *(zipfile.BadZipFile, gzip.BadGzipFile, shapely.errors.ShapelyError),
+        *(zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, shapely.errors.ShapelyError),
     ) as error:
         raise TiraError(
             f"{path.name} is not GeoJSON that can be read ({error}). In QuPath, use "

@@ -43,6 +43,8 @@ class Slide(ABC):
     bounds: Box | None = None
     # Whether pixels are stored in rows as wide as the slide, and not in tiles.
     is_in_strips = False
+    # How many scans the file holds, of which this is the largest.
+    scenes = 1
 
     @abstractmethod
     def read(self, level: int, box: Box) -> Pixels:
@@ -70,7 +72,10 @@ class Slide(ABC):
 
     def read_scaled(self, box: Box, size: Size, resize: str = "bicubic") -> Pixels:
         """A level-0 box, resampled to `size` from the cheapest level that will do."""
-        level = self.level_for(box.width / size.width_px)
+        return self.read_from(self.level_for(box.width / size.width_px), box, size, resize)
+
+    def read_from(self, level: int, box: Box, size: Size, resize: str) -> Pixels:
+        """A level-0 box, resampled to `size` from this level."""
         plane = self.levels[level]
         left, right = (x * plane.width_px / self.size.width_px for x in (box.x, box.x + box.width))
         top, bottom = (

@@ -1,20 +1,31 @@
 """The first look at a slide: where its tissue is, and whether it can be scored at all."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tira_engine.arrays import Ints, Pixels
-from tira_engine.errors import NotAssessableError, SlideError
+from tira_engine.arrays import Floats, Ints, Pixels
+from tira_engine.errors import NotAssessableError
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.grid import Grid, read_overview, read_tile
-from tira_engine.slides.mask import OVERVIEW_MPP, tissue_mask
+from tira_engine.slides.grid import Grid, read_overview
+from tira_engine.slides.mask import OVERVIEW_MPP, Overview, tissue_mask
 from tira_engine.slides.order import balanced_order
-from tira_engine.slides.quality import JUDGED_PX, Flaw, flaw_of, is_dark_field, stain_problem
+from tira_engine.slides.quality import Flaw, lighting_problem, stain_problem
 from tira_engine.slides.slide import Slide
+from tira_engine.slides.tiles import TileReader
 from tira_engine.threads import map_ahead
 
 MAX_UPSAMPLING = 2.4
 _SAMPLED_TILES = 64
 _MAX_BLURRED_SHARE = 0.75
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """(N, 2) cells that hold tissue, in reading order, and the grey level of any padding."""
+
+    cells: Ints
+    fill: int | None
 
 
 def require_fine_enough(mpp: float, needed_mpp: float) -> None:
@@ -25,50 +36,35 @@ def require_fine_enough(mpp: float, needed_mpp: float) -> None:
         )
 
 
-def mask_overview(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> tuple[Pixels, int]:
-    """The picture that the tissue mask is made from, and its pixels a tile."""
+def mask_overview(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Overview:
     cell_px = round(grid.tile_um / OVERVIEW_MPP)
-    return read_overview(slide, grid, cell_px, on_progress), cell_px
+    return Overview.of(read_overview(slide, grid, cell_px, on_progress), cell_px)
 
 
-def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Ints:
-    """(N, 2) cells that hold tissue, in reading order. Refuses what is not a usable H&E scan."""
+def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Survey:
+    """Refuses what is not a usable H&E scan."""
     if not all(grid.shape):
         raise NotAssessableError(
             f"No tissue was found: the image is smaller than one tile of {grid.tile_um:.0f} um."
         )
-    overview, cell_px = mask_overview(slide, grid, on_progress)
-    if is_dark_field(overview):
-        raise NotAssessableError(
-            "The image is light on black, like fluorescence. A brightfield H&E scan is needed."
-        )
-    cells = np.argwhere(tissue_mask(overview, cell_px, grid.tile_mm2))
+    overview = mask_overview(slide, grid, on_progress)
+    if problem := lighting_problem(overview.rgb):
+        raise NotAssessableError(problem)
+    cells = np.argwhere(tissue_mask(overview, grid.tile_mm2))
     if not len(cells):
         raise NotAssessableError("No tissue was found.")
     sample = cells[balanced_order(cells, seed=0)[:_SAMPLED_TILES]]
-    _require_h_and_e(
-        list(map_ahead(lambda cell: judged_tile(slide, grid, cell, JUDGED_PX), sample))
-    )
-    return cells
+    reader = TileReader(slide, grid, overview.fill)
+    _require_h_and_e(list(map_ahead(reader.judged, sample)), overview.glass)
+    return Survey(cells, overview.fill)
 
 
-def judged_tile(
-    slide: Slide, grid: Grid, cell: Ints, side_px: int, resize: str = "bicubic"
-) -> tuple[Pixels | None, Flaw]:
-    """A tile and its flaw. A damaged tile has no pixels: blank ones would pass for glass."""
-    try:
-        rgb = read_tile(slide, grid, cell, side_px, resize)
-    except SlideError:
-        return None, Flaw.DAMAGE
-    return rgb, flaw_of(rgb)
-
-
-def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]]) -> None:
+def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]], glass: Floats) -> None:
     readable = [(rgb, flaw) for rgb, flaw in judged if rgb is not None]
     without_ink = [(rgb, flaw) for rgb, flaw in readable if flaw != Flaw.INK] or readable
     if not without_ink:
         return
-    if problem := stain_problem([rgb for rgb, _ in without_ink]):
+    if problem := stain_problem([rgb for rgb, _ in without_ink], glass):
         raise NotAssessableError(problem)
     if np.mean([flaw == Flaw.BLUR for _, flaw in without_ink]) > _MAX_BLURRED_SHARE:
         raise NotAssessableError(

@@ -1,5 +1,6 @@
-"""TIFF, OME-TIFF and JPEG-compressed SVS, decoded tile by tile with tifffile."""
+"""TIFF, OME-TIFF and most SVS, decoded tile by tile with tifffile."""
 
+import logging
 import threading
 from functools import lru_cache, partial
 from pathlib import Path
@@ -13,13 +14,17 @@ from PIL import Image
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
 from tira_engine.slides.slide import Box, Size, Slide, assemble, on_white
-from tira_engine.slides.tiff_resolution import recorded_resolution
+from tira_engine.slides.tiff_resolution import recorded_resolution, scene_count
 
 # A sweep needs two rows of its band at once. Strips are as wide as the slide, so they get more.
 _TILE_CACHE_BYTES, _STRIP_CACHE_BYTES = 32 * 2**20, 256 * 2**20
 _DECODING_LOCKS = 128
 MAX_SEGMENT_PIXELS = 500_000_000
+_APERIO_JPEG_2000 = (33003, 33005)
 Page = tifffile.TiffPage | tifffile.TiffFrame
+
+# What tifffile would print of a damaged file, our own errors say more plainly.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class TiffSlide(Slide):
@@ -34,6 +39,8 @@ class TiffSlide(Slide):
 
     def _open(self) -> None:
         series = self._tiff.series
+        if not series:
+            raise _cut_short(self.path)
         largest = max(range(len(series)), key=lambda index: series[index].size)
         levels = _levels(self._tiff, series[largest])
         self._planes = [_planes(level) for level in levels]
@@ -44,6 +51,7 @@ class TiffSlide(Slide):
         _require_readable(self.path, first, [page for level in self._planes for page in level])
         self.levels = tuple(Size(key.imagewidth, key.imagelength) for key in self._keys)
         self.recorded = recorded_resolution(self._tiff, first, largest)
+        self.scenes = scene_count(self._tiff, largest)
         self._lock = threading.Lock()
         budget = _TILE_CACHE_BYTES if first.is_tiled else _STRIP_CACHE_BYTES
         capacity = max(4, budget // int(np.prod(first.chunks)))
@@ -105,10 +113,10 @@ def _require_sound_jpeg(data: bytes, tables: bytes | None) -> None:
             raise
 
 
-def is_plain_jpeg_svs(path: Path) -> bool:
-    """Whether an Aperio file is of the kind that decodes to the same pixels as with OpenSlide."""
+def has_aperio_jpeg_2000(path: Path) -> bool:
+    """Aperio's own kinds, whose color space OpenSlide knows and tifffile may not."""
     with tifffile.TiffFile(path) as tiff:
-        return tiff.pages.first.compression == tifffile.COMPRESSION.JPEG
+        return tiff.pages.first.compression in _APERIO_JPEG_2000
 
 
 def _levels(
@@ -151,7 +159,7 @@ def _as_rgb(samples: Any, page: tifffile.TiffPage) -> Pixels:
         samples = (samples >> (page.bitspersample - 8)).astype(np.uint8)
     if samples.shape[-1] < 3:
         return cast(Pixels, np.repeat(samples[..., :1], 3, axis=-1))
-    if samples.shape[-1] == 4:
+    if samples.shape[-1] == 4 and page.extrasamples != (tifffile.EXTRASAMPLE.UNSPECIFIED,):
         return on_white(Image.fromarray(samples))
     return cast(Pixels, samples[..., :3])
 
@@ -174,4 +182,8 @@ def _require_readable(path: Path, first: tifffile.TiffPage, pages: list[Page]) -
         raise SlideError(f"{path.name} is damaged: its list of tiles is incomplete.")
     end = max(np.add(page.dataoffsets, page.databytecounts).max() for page in pages)
     if end > path.stat().st_size:
-        raise SlideError(f"{path.name} is cut short. Copy or download it again.")
+        raise _cut_short(path)
+
+
+def _cut_short(path: Path) -> SlideError:
+    return SlideError(f"{path.name} is cut short. Copy or download it again.")

@@ -26,6 +26,15 @@ def recorded_resolution(
     return replace(described, objective_power=power, second_opinion=tagged)
 
 
+def scene_count(tiff: tifffile.TiffFile, series: int) -> int:
+    """The images of an OME-TIFF that are as fine as this one, and so no label or thumbnail."""
+    if not tiff.ome_metadata:
+        return 1
+    images = ElementTree.fromstring(tiff.ome_metadata).findall(".//{*}Pixels")
+    sizes = [pixels.get("PhysicalSizeX") for pixels in images]
+    return sizes.count(sizes[series]) if sizes[series] else 1
+
+
 def _aperio(description: str) -> tuple[RecordedResolution | None, float | None]:
     fields = dict(re.findall(r"\|(MPP|AppMag) *= *(\d+(?:[.,]\d+)?)", description))
     numbers = {name: float(value.replace(",", ".")) for name, value in fields.items()}

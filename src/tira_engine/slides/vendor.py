@@ -1,14 +1,17 @@
 """Scanner makers' formats, through OpenSlide."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import openslide
+import tifffile
 
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
+from tira_engine.slides.dicom import files_of_slide
 from tira_engine.slides.resolution import RecordedResolution
 from tira_engine.slides.slide import Box, Size, Slide, on_white
+from tira_engine.slides.tiff_resolution import recorded_resolution
 
 
 class VendorSlide(Slide):
@@ -18,7 +21,7 @@ class VendorSlide(Slide):
         self._properties = dict(self._handle.properties)
         self._downsamples = self._handle.level_downsamples
         self.levels = tuple(Size(*size) for size in self._handle.level_dimensions)
-        self.recorded = _recorded_resolution(self._properties)
+        self.recorded = _recorded_resolution(path, self._properties)
         self.bounds = _bounds(self._properties)
 
     def read(self, level: int, box: Box) -> Pixels:
@@ -42,22 +45,27 @@ class VendorSlide(Slide):
 
     def files(self) -> list[Path]:
         folder, path = self.path.parent, self.path
-        companions = {
+        companions: dict[str, Callable[[], Iterable[Path]]] = {
             "mirax": lambda: path.with_suffix("").iterdir(),
-            "dicom": lambda: (file for file in folder.iterdir() if file.suffix == path.suffix),
+            "dicom": lambda: files_of_slide(path),
             "hamamatsu": lambda: (
                 folder / name
                 for key, name in self._properties.items()
                 if key.startswith("hamamatsu.ImageFile")
             ),
-        }.get(self._properties["openslide.vendor"], list)
-        return sorted({path, *(file for file in companions() if file.is_file())})
+        }
+        found = companions.get(self._properties["openslide.vendor"], list)()
+        return sorted({path, *(file for file in found if file.is_file())})
 
     def close(self) -> None:
         self._handle.close()
 
 
-def _recorded_resolution(properties: Mapping[str, str]) -> RecordedResolution | None:
+def _recorded_resolution(path: Path, properties: Mapping[str, str]) -> RecordedResolution | None:
+    if properties.get("openslide.vendor") == "aperio":
+        # One verdict on an SVS, whichever reader its compression needs.
+        with tifffile.TiffFile(path) as tiff:
+            return recorded_resolution(tiff, tiff.pages.first, 0)
     if "openslide.mpp-x" not in properties:
         return None
     return RecordedResolution(

@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from tira_engine.cache import key_of
 from tira_engine.cohorts.cases import Case, Cohort
-from tira_engine.files import safe_name
 from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE
 from tira_engine.models.folder import Model, load_model
+from tira_engine.names import safe_name
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.study.inputs import Inputs, Transfer
 from tira_engine.study.plan import RANDOM_REFERENCE, Plan

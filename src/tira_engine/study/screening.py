@@ -9,7 +9,7 @@ from tira_engine.cache import key_of
 from tira_engine.cohorts.labels import labels_of
 from tira_engine.cohorts.measurements import read_descriptors
 from tira_engine.evaluation.screening import correlate, read_expression
-from tira_engine.files import safe_name
+from tira_engine.names import safe_name
 from tira_engine.progress import OnProgress, track
 from tira_engine.study.inputs import Inputs
 from tira_engine.study.plan import Plan
