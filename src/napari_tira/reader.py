@@ -8,6 +8,7 @@ from typing import Any
 
 from napari_tira.owned import placement
 from napari_tira.pyramid import Level, pyramid
+from napari_tira.stamps import file_stamp
 from tira_engine.errors import ResolutionError
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.dicom import dicom_series
@@ -26,6 +27,7 @@ class OpenSlide:
     path: Path
     slide: Slide
     levels: list[Level]
+    stamp: str | None
     mpp: float | None
     doubt: str = ""
 
@@ -36,7 +38,7 @@ class OpenSlide:
 
 def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
     path = Path(path).resolve()
-    slide = open_slide(path)
+    stamp, slide = file_stamp(path), open_slide(path)
     try:
         levels = pyramid(slide, on_progress)
     except BaseException:
@@ -45,9 +47,9 @@ def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
     # napari never says when it is done with a layer's data, so the file closes with the data.
     weakref.finalize(levels[0], slide.close)
     try:
-        opened = OpenSlide(path, slide, levels, resolve(path.name, slide.recorded, None).mpp)
+        opened = OpenSlide(path, slide, levels, stamp, resolve(path.name, slide.recorded, None).mpp)
     except ResolutionError as error:
-        opened = OpenSlide(path, slide, levels, None, error.problem)
+        opened = OpenSlide(path, slide, levels, stamp, None, error.problem)
     attributes = {
         "name": path.stem,
         "rgb": True,

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_tira.jobs import Link
-from napari_tira.worklist import Entry, Worklist, file_stamp
+from napari_tira.stamps import file_stamp
+from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.encoders.statement import StatedRecipe

@@ -16,6 +16,7 @@ from napari_tira.owned import owned_layers, placement, remove_layers
 from napari_tira.reader import METADATA_KEY, OpenSlide, slide_layer
 from napari_tira.regions import RegionLayers
 from napari_tira.scoring import Features, Scorer
+from napari_tira.stamps import has_changed
 from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
 from tira_engine.encoders.statement import StatedRecipe
@@ -249,8 +250,13 @@ class Session(QObject):
             self._rescore.start()
 
     def predict(self) -> None:
-        if self.entry is None:
+        if self.entry is None or self.opened is None:
             self.said.emit("Open a slide first.", True)
+            return
+        if has_changed(self.opened.path, self.opened.stamp):
+            # Or the new file's maps would lie on the old one's picture.
+            features = self.features.path if self.features else None
+            self.open(self.opened.path, then_predict=True, features=features)
             return
         self.said.emit("", False)
         self.predicting.start(

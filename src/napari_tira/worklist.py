@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from napari_tira.stamps import has_changed
 from tira_engine.bags.inputs import Input
 from tira_engine.errors import TiraError
 from tira_engine.export.tables import (
@@ -55,15 +56,6 @@ class Entry:
     def is_finished(self) -> bool:
         row = self.scores
         return row is not None and row["status"] != Status.FAILED and not row["partial"]
-
-
-def file_stamp(path: Path) -> str | None:
-    """Changes when the file does. None while it is out of reach, as on an unplugged disk."""
-    try:
-        stat = path.stat()
-    except OSError:
-        return None
-    return f"{stat.st_size} {stat.st_mtime_ns}"
 
 
 class Worklist:
@@ -170,7 +162,7 @@ class Worklist:
 def _entry(
     path: str, name: str, mpp: float | None, stamp: str | None, scores: str | None, descriptors: str
 ) -> Entry:
-    if scores is None or file_stamp(Path(path)) not in (stamp, None):
+    if scores is None or has_changed(Path(path), stamp):
         return Entry(Path(path), name, mpp)
     return Entry(Path(path), name, mpp, json.loads(scores), json.loads(descriptors))
 

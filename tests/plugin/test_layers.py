@@ -20,6 +20,7 @@ from napari_tira.raster import Raster
 from napari_tira.reader import get_reader, slide_layer
 from napari_tira.regions import RegionLayers
 from napari_tira.samples import PublicSlide
+from napari_tira.stamps import file_stamp, has_changed
 from tira_engine import TiraError, predict
 from tira_engine.export.maps import outline_px
 from tira_engine.slides.opening import SLIDE_SUFFIXES
@@ -143,3 +144,15 @@ def test_a_sample_download_is_checked_and_kept(tmp_path):
         finally:
             server.shutdown()
     assert good.fetch().read_bytes() == b"pixels"
+
+
+def test_a_slide_in_a_folder_changes_with_any_of_its_files(tmp_path):
+    (folder := tmp_path / "a").mkdir()
+    for path, part in ((folder, "1.dcm"), (tmp_path / "a.mrxs", "Data0001.dat")):
+        (folder / part).write_text("pixels")
+        path.touch()
+        stamp, stat = file_stamp(path), path.stat()
+        assert not has_changed(path, stamp)
+        (folder / part).write_text("other pixels")
+        assert has_changed(path, stamp)
+        assert not has_changed(path, f"{stat.st_size} {stat.st_mtime_ns}"), "as 0.2.0 stored it"

@@ -368,3 +368,10 @@ def test_slide_after_slide_leaves_nothing_behind(window, slide, tmp_path):
         earlier.append([weakref.ref(one) for one in held])
     gc.collect()
     assert not [one() for references in earlier[:2] for one in references if one() is not None]
+
+
+def test_a_slide_replaced_while_it_is_open_is_opened_again(window, scene, tmp_path):
+    window.open(path := write_tiff(tmp_path / "a.tif", scene))
+    write_tiff(tmp_path / "new.tif", scene[:1800]).replace(path)
+    assert window.predict().tiling.slide.grid.height_px == 1800
+    assert window.viewer.layers[0].data[0].shape[0] == 1800
