@@ -12,18 +12,21 @@ from pathlib import Path
 from tira_engine.errors import TiraError
 from tira_engine.files import cache_dir, write_text
 
+_SHARED = Path(sysconfig.get_path("data")) / "share" / "napari-tira"
+_LIBRARIES = "install-libraries.sh"
+
 
 def window_obstacle() -> str | None:
     """Why no window can be opened here. Qt would abort the program rather than say."""
     if not any(find_spec(binding) for binding in ("PySide6", "PyQt6", "PyQt5")):
-        return "Qt is not installed. Install the viewer extra: pip install '.[viewer]'."
+        return 'Qt is not installed. Add it with: pip install "napari-tira[viewer]".'
     if sys.platform != "linux":
         return None
     if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         return "There is no display."
     probe = [sys.executable, "-c", "from qtpy.QtWidgets import QApplication; QApplication([])"]
     if subprocess.run(probe, capture_output=True).returncode:
-        return "Qt cannot open the display. resources/install-libraries.sh adds what it needs."
+        return f"Qt cannot open the display. Add its libraries with: sh {_SHARED / _LIBRARIES}."
     return None
 
 
@@ -65,7 +68,7 @@ def _viewer() -> str:
 
 
 def _qupath_script() -> str:
-    script = Path(sysconfig.get_path("data")) / "share/napari-tira/qupath/run_tira.groovy"
+    script = _SHARED / "qupath/run_tira.groovy"
     if not script.is_file():
         raise TiraError("It was not installed. Take it from resources/qupath in the source.")
     return str(script)

@@ -15,5 +15,5 @@ def test_the_wheel_holds_every_file_that_the_program_needs(tmp_path):
         names = set(wheel.namelist())
     source = (path for path in (ROOT / "src").rglob("*") if "__pycache__" not in path.parts)
     assert {path.relative_to(ROOT / "src").as_posix() for path in source if path.is_file()} <= names
-    for shared in ("qupath/run_tira.groovy", "studies/paper.toml"):
+    for shared in ("qupath/run_tira.groovy", "studies/paper.toml", "install-libraries.sh"):
         assert any(name.endswith(f"share/napari-tira/{shared}") for name in names)
