@@ -149,3 +149,9 @@ def bag_of(features, recipe, name="bag", xy_px=None):
 
 def one_hot(codes):
     return np.eye(len(CODES))[[CODES.index(code) for code in codes]]
+
+
+def predict_targets(adapter, mean_features):
+    """The stage 1 targets, in their own units, from slides' mean feature vectors."""
+    standardized = adapter.topology_head(adapter.projector(adapter.residual(mean_features)))
+    return standardized * adapter.target_sd + adapter.target_mean

@@ -87,10 +87,8 @@ _TEXTURES = {
 
 def layout(width_px: int, height_px: int, seed: int = 0) -> Pixels:
     """What lies where, at one element for every 16 pixels: a tumor ringed by lymphoid nodules."""
-    shape, rng = (
-        (height_px // _LAYOUT_STEP_PX, width_px // _LAYOUT_STEP_PX),
-        np.random.default_rng(seed),
-    )
+    shape = (height_px // _LAYOUT_STEP_PX, width_px // _LAYOUT_STEP_PX)
+    rng = np.random.default_rng(seed)
     y, x = (2 * axis / side - 1 for axis, side in zip(np.indices(shape), shape, strict=True))
     wobble = 0.035 * smooth_noise(rng, shape, shape[0] / 25)
     kinds = np.where(np.hypot(x, y) + wobble < 0.92, STROMA, GLASS).astype(np.uint8)

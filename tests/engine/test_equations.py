@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from helpers import predict_targets
 from scipy.special import erf, expit, softmax
 
 from tira_engine import TrainSettings
@@ -125,7 +126,7 @@ def test_stage1_standardizes_its_targets_and_predicts_held_out_ones(rng):
     samples = [sample_of(f[None], t) for f, t in zip(features[:200], targets[:200], strict=True)]
     adapter = stage1.fit_adapter(samples, TrainSettings(stage1_epochs=20))
     assert adapter.target_sd.numpy() == pytest.approx(targets[:200].std(axis=0), rel=1e-4)
-    errors = adapter.predict_targets(tensor(features[200:])).numpy() - targets[200:]
+    errors = predict_targets(adapter, tensor(features[200:])).numpy() - targets[200:]
     assert (errors.std(axis=0) < 0.4 * targets[200:].std(axis=0)).all()
     assert not any(parameter.requires_grad for parameter in adapter.parameters())
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import STAND_IN, bag_of, read_csv, tira
+from helpers import STAND_IN, bag_of, predict_targets, read_csv, tira
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import roc_auc_score
 
@@ -119,7 +119,7 @@ def test_stage_1_predicts_the_descriptors_of_patients_that_it_never_saw(out, dat
         describe(model.tissue.classifier.probabilities(b.features), b.tiling.xy_px) for b in bags
     ]
     for name in ("lymphocyte_abundance", "til_density_k10"):
-        predicted = model.adapter.predict_targets(means)[:, model.card.stage1_targets.index(name)]
+        predicted = predict_targets(model.adapter, means)[:, model.card.stage1_targets.index(name)]
         assert pearsonr(predicted, [one.descriptors[name] for one in described])[0] > 0.7
 
 

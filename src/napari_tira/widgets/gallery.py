@@ -29,15 +29,10 @@ class Gallery(QWidget):
         self.job.failed.connect(session.report)
         self.captions = [label(style=SMALL_STYLE) for _ in range(_ROWS)]
         self.tiles = [[self._tile() for _ in range(_TILES)] for _ in range(_ROWS)]
-        lines = zip(self.captions, self.tiles, strict=True)
-        stack(
-            self,
-            *(
-                w
-                for caption, tiles in lines
-                for w in (caption, row(*tiles, QWidget(), stretch=_TILES))
-            ),
-        )
+        lines: list[QWidget] = []
+        for caption, tiles in zip(self.captions, self.tiles, strict=True):
+            lines += [caption, row(*tiles, QWidget(), stretch=_TILES)]
+        stack(self, *lines)
         session.maps_changed.connect(self._refresh)
 
     def _tile(self) -> QPushButton:

@@ -47,11 +47,9 @@ def _state(entry: Entry) -> str:
         return "waiting"
     if entry.scores["status"] == "failed":
         return "needs µm/px" if "--mpp" in entry.scores["notes"] else "failed"
-    return (
-        "partial"
-        if entry.scores["partial"]
-        else {"ok": "done"}.get(entry.scores["status"], "no score")
-    )
+    if entry.scores["partial"]:
+        return "partial"
+    return "done" if entry.scores["status"] == "ok" else "no score"
 
 
 class WorklistPage(QWidget):

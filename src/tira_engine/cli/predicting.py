@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tira_engine.bags.inputs import Input
     from tira_engine.batch import PredictJob
     from tira_engine.cluster import Cluster
-    from tira_engine.prediction.result import Prediction
+    from tira_engine.prediction.result import Prediction, Score
 
 
 @plain_errors()
@@ -126,16 +126,14 @@ def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None"
 
 
 def headline(result: "Prediction") -> str:
-    said = [
-        f"{task.upper()} {score.probability:.2f}"
-        + (
-            " ({:.2f} to {:.2f})".format(*score.interval)
-            if score.interval
-            else f", {score.verdict}"
-        )
-        for task, score in result.scores.items()
-    ]
-    return "; ".join(said) or result.status.replace("_", " ")
+    return "; ".join(map(_said, result.scores.values())) or result.status.replace("_", " ")
+
+
+def _said(score: "Score") -> str:
+    value = f"{score.task.upper()} {score.probability:.2f}"
+    if score.interval:
+        return "{} ({:.2f} to {:.2f})".format(value, *score.interval)
+    return f"{value}, {score.verdict}"
 
 
 @plain_errors()

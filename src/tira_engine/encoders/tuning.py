@@ -51,9 +51,8 @@ def fastest_faithful(precisions: Sequence[str], run_trial: Callable[[str], Trial
         except (RuntimeError, AttributeError, TypeError):
             # This build of torch lacks the kernel, or the network reaches inside a swapped layer.
             continue
-        if _CLEARLY_FASTER * trial.seconds <= best_s and is_faithful(
-            trial.features, exact.features
-        ):
+        is_faster = _CLEARLY_FASTER * trial.seconds <= best_s
+        if is_faster and is_faithful(trial.features, exact.features):
             best, best_s = precision, trial.seconds
     return best
 

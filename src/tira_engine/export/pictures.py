@@ -10,10 +10,10 @@ from matplotlib.colors import to_rgba_array
 from PIL import Image, ImageDraw, ImageOps
 
 from tira_engine.arrays import Floats, Ints
-from tira_engine.bags.bag import SlideSource
 from tira_engine.cache import content_digest
 from tira_engine.errors import SlideError
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
+from tira_engine.files import writing
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.grid import read_overview
 from tira_engine.slides.opening import open_slide
@@ -23,11 +23,6 @@ from tira_engine.tissue import TISSUES
 
 _SIDE_PX = 700
 _OPACITY = 0.75
-
-
-def is_same_slide(slide: Slide, source: SlideSource, *, use_cache: bool = True) -> bool:
-    """Whether a result's tiles came from this slide, and not from another of the same name."""
-    return content_digest(slide.files(), remember=use_cache) == source.digest
 
 
 @contextmanager
@@ -42,7 +37,8 @@ def slide_of(prediction: Prediction, *, use_cache: bool = True) -> Iterator[Slid
         yield None
         return
     with slide:
-        yield slide if is_same_slide(slide, source, use_cache=use_cache) else None
+        is_same = content_digest(slide.files(), remember=use_cache) == source.digest
+        yield slide if is_same else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +100,9 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
         pictures[key] = canvas.painted(
             tiling.xy_px, heatmap.rgba(np.interp(heatmap.values, heatmap.limits, (0, 1)))
         )
-    for key in {"tissue", "attention"} & set(pictures) if maps.interface is not None else ():
-        canvas.outlined(pictures[key], tiling.xy_px[maps.interface])
+    if maps.interface is not None:
+        for key in {"tissue", "attention"} & set(pictures):
+            canvas.outlined(pictures[key], tiling.xy_px[maps.interface])
     return pictures
 
 
@@ -120,4 +117,5 @@ def write_contact_sheet(prediction: Prediction, path: Path) -> None:
     with slide_of(prediction) as slide:
         pictures = list(map_pictures(prediction, slide).values())[:4]
     sheet = np.hstack([np.asarray(ImageOps.expand(picture, 4, "white")) for picture in pictures])
-    Image.fromarray(sheet).save(path)
+    with writing(path) as draft:
+        Image.fromarray(sheet).save(draft, "png")

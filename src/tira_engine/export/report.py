@@ -3,6 +3,7 @@
 import base64
 import math
 from datetime import date
+from functools import partial
 from importlib.metadata import version
 from io import BytesIO
 from pathlib import Path
@@ -27,6 +28,7 @@ TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+TEMPLATES.globals.update(version=partial(version, "napari-tira"), today=date.today)
 _TOP_TILES = 4
 
 
@@ -41,8 +43,6 @@ def write_report(prediction: Prediction, path: Path, *, use_cache: bool = True) 
         legend=legend(prediction),
         gallery=gallery,
         descriptors=readable_descriptors(prediction),
-        version=version("napari-tira"),
-        today=date.today().isoformat(),
     )
     write_text(path, page)
 

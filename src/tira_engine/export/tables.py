@@ -71,9 +71,9 @@ def tile_frame(prediction: Prediction) -> pd.DataFrame:
     for name, flags in (("interface", maps.interface), ("pooled", maps.pooled)):
         frame[name] = np.nan if flags is None else flags.astype(int)
     for column, task in enumerate(TASKS):
-        scored = maps.evidence is not None and task in prediction.scores
-        evidence = maps.evidence[:, column] if scored and maps.evidence is not None else np.nan
-        frame[f"{task}_evidence"] = evidence
+        frame[f"{task}_evidence"] = np.nan
+        if maps.evidence is not None and task in prediction.scores:
+            frame[f"{task}_evidence"] = maps.evidence[:, column]
     frame["partial"] = int(prediction.is_partial)
     if tiling.files:
         frame["file"] = tiling.files

@@ -56,8 +56,3 @@ class Adapter(nn.Module):
         if not self.has_projector:
             return residual
         return torch.cat([residual, self.projector(residual)], dim=-1)
-
-    def predict_targets(self, mean_features: Tensor) -> Tensor:
-        """The stage 1 targets, in their own units, from a slide's mean feature vector."""
-        standardized: Tensor = self.topology_head(self.projector(self.residual(mean_features)))
-        return standardized * self.target_sd + self.target_mean

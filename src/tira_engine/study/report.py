@@ -2,8 +2,6 @@
 
 import base64
 from collections.abc import Sequence
-from datetime import date
-from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -46,8 +44,6 @@ def write_study(
         tables=[(table, _grid(table)) for table in tables],
         figures=[(figure, pictures.get(figure.name)) for figure in figures],
         notes=notes,
-        version=version("napari-tira"),
-        today=date.today().isoformat(),
     )
     write_text(out / REPORT_FILE, page)
     return out / REPORT_FILE

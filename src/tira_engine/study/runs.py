@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import pandas as pd
@@ -96,14 +97,10 @@ class Run:
         data, parts = self.transfer.data, []
         by_hospital = self.validation == "hospital"
         outer = replace(self.settings, split_by="hospital" if by_hospital else "patient")
-        folds = assign_folds([case.patient for case in data.cohort.cases], outer).tolist()
-        for fold in sorted(set(folds)):
-            inside, held_out = (
-                tuple(
-                    c for c, f in zip(data.cohort.cases, folds, strict=True) if (f == fold) == out
-                )
-                for out in (False, True)
-            )
+        folds = assign_folds([case.patient for case in data.cohort.cases], outer)
+        for fold in sorted(set(folds.tolist())):
+            inside = tuple(compress(data.cohort.cases, folds != fold))
+            held_out = tuple(compress(data.cohort.cases, folds == fold))
             folder = self.folder / f"outer-{fold + 1}"
             model = self._model(replace(data, cohort=Cohort(inside)), folder, on_progress)
             scores = score_cases(model, held_out, data, self.settings, on_progress)

@@ -114,11 +114,9 @@ def _ablations(results: Results) -> StudyTable:
     crossed = rows[rows["cohort"].isin(results.plan.cross_cancer_targets())]
     mean = crossed.groupby(keys)["value"].mean()
     full = crossed[crossed["model"] == NAMES["tira"]].groupby("task")["value"].mean()
+    source = rows[rows["shift"] == SOURCE_CV].set_index(keys)["value"]
     drops = {
-        "Drop from source to cross-cancer": rows[rows["shift"] == SOURCE_CV].set_index(keys)[
-            "value"
-        ]
-        - mean,
+        "Drop from source to cross-cancer": source - mean,
         "Cross-cancer drop from TIRA": -mean.sub(full, level="task") if len(mean) else mean,
     }
     extra = [

@@ -4,27 +4,22 @@ import copy
 import hashlib
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from filelock import FileLock, Timeout
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.cohorts.cases import Case
-from tira_engine.cohorts.labels import Patient
 from tira_engine.devices import seeded
 from tira_engine.errors import TiraError
-from tira_engine.evaluation.metrics import auroc_interval, best_threshold
 from tira_engine.files import require_unused
 from tira_engine.models.adapter import Adapter
-from tira_engine.models.card import ForeignCard, ModelCard, TaskCard, TrainingCard
+from tira_engine.models.card import ForeignCard, ModelCard
 from tira_engine.models.folder import (
     Model,
     Net,
@@ -40,6 +35,7 @@ from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.tables import write_table
 from tira_engine.tasks import TASKS
 from tira_engine.training.data import TrainingData
+from tira_engine.training.records import out_of_fold, task_cards, training_card
 from tira_engine.training.reference import choose_reference
 from tira_engine.training.samples import sample_of, window_samples
 from tira_engine.training.settings import TrainSettings
@@ -114,11 +110,11 @@ def _train(
             "foreign": foreign,
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
-            "tasks": dict(_task_cards(patients, scores)),
-            "training": _training_card(patients, reference, len(samples), settings),
+            "tasks": task_cards(patients, scores),
+            "training": training_card(patients, reference, len(samples), settings),
         }
     )
-    write_table(_out_of_fold(patients, folds, scores, card), kept / "scores.csv")
+    write_table(out_of_fold(patients, folds, scores, card), kept / "scores.csv")
     save_model(Model(card, data.tissue, adapter, networks), out, kept / "scores.csv")
 
 
@@ -192,6 +188,7 @@ def _fit_folds(
 ) -> tuple[tuple[MilNetwork, ...], Floats]:
     """Each fold's network, and the (patients, 2) out-of-fold scores."""
     networks, scores = [], np.empty((len(cases), len(TASKS)))
+    width = data.recipe.width
     # A run that was killed left its bags, which can be tens of gigabytes.
     for stale in kept.parent.glob("*/bags*"):
         shutil.rmtree(stale)
@@ -203,64 +200,18 @@ def _fit_folds(
         for fold in range(settings.folds):
             training = [cases[row].patient for row in np.flatnonzero(folds != fold).tolist()]
             held_out = [cases[row].patient for row in np.flatnonzero(folds == fold).tolist()]
-            stage = f"Stage 2, fold {fold + 1} of {settings.folds}"
+            fit = partial(
+                fit_fold,
+                store=store,
+                training=training,
+                validation=held_out,
+                settings=settings,
+                stage=f"Stage 2, fold {fold + 1} of {settings.folds}",
+                on_progress=on_progress,
+            )
             with seeded(settings.seed + fold):
-                network = _resumed(
-                    kept / f"fold_{fold}.safetensors",
-                    build_network(
-                        settings.method, data.recipe.width, biology=adapter.has_projector
-                    ),
-                    partial(
-                        fit_fold,
-                        store=store,
-                        training=training,
-                        validation=held_out,
-                        settings=settings,
-                        stage=stage,
-                        on_progress=on_progress,
-                    ),
-                )
+                blank = build_network(settings.method, width, biology=adapter.has_projector)
+                network = _resumed(kept / f"fold_{fold}.safetensors", blank, fit)
             scores[folds == fold] = score_patients(network, store, held_out)
             networks.append(network)
     return tuple(networks), scores
-
-
-def _task_cards(patients: Sequence[Patient], scores: Floats) -> Iterator[tuple[str, TaskCard]]:
-    """A task whose labels are absent or all alike was not learnt, and gets no card or score."""
-    for column, task in enumerate(TASKS):
-        labels = np.array([patient.label(task) for patient in patients], float)
-        truth, values = labels[~np.isnan(labels)] == 1, scores[~np.isnan(labels), column]
-        if truth.any() and not truth.all():
-            estimate = auroc_interval(truth, values)
-            yield (
-                task,
-                TaskCard(
-                    threshold=best_threshold(truth, values),
-                    auroc=estimate.value,
-                    auroc_low=estimate.low,
-                    auroc_high=estimate.high,
-                    patients=len(truth),
-                    positives=int(truth.sum()),
-                ),
-            )
-
-
-def _training_card(
-    patients: Sequence[Patient], reference: str | None, samples: int, settings: TrainSettings
-) -> TrainingCard:
-    return TrainingCard(
-        patients=tuple(patient.id for patient in patients),
-        cohorts=dict(Counter(patient.cohort or "" for patient in patients)),
-        reference=reference,
-        stage1_samples=samples,
-        settings=asdict(settings),
-        software=f"napari-tira {version('napari-tira')}",
-    )
-
-
-def _out_of_fold(
-    patients: Sequence[Patient], folds: Ints, scores: Floats, card: ModelCard
-) -> pd.DataFrame:
-    ids = [patient.id for patient in patients]
-    learnt = {task: scores[:, i] if task in card.tasks else np.nan for i, task in enumerate(TASKS)}
-    return pd.DataFrame({"slide": ids, "patient": ids, "status": "ok", **learnt, "fold": folds + 1})

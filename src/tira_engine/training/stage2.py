@@ -78,11 +78,8 @@ def fit_fold(
         schedule.step()
         if not stops_early:
             continue
-        if (
-            value := auroc(
-                truth, score_patients(network, store, validation, settings.precision)[:, 0]
-            )
-        ) > best_auroc:
+        scores = score_patients(network, store, validation, settings.precision)
+        if (value := auroc(truth, scores[:, 0])) > best_auroc:
             best, best_epoch, best_auroc = copy.deepcopy(network), epoch, value
         if epoch - best_epoch >= settings.patience:
             break
