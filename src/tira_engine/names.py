@@ -1,12 +1,18 @@
-"""Names of slides as names of files."""
+"""Names of slides and patients, as text and as names of files."""
 
 import os
 import re
+import unicodedata
 
 
 def as_text(name: str) -> str:
     """Linux allows names that are not UTF-8, which no table or page could hold."""
     return os.fsencode(name).decode(errors="replace") if os.name == "posix" else name
+
+
+def as_typed(text: str) -> str:
+    """One form for text that looks alike: macOS splits accents off, and web pages harden spaces."""
+    return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def safe_name(name: str) -> str:

@@ -7,7 +7,6 @@ column names, which also settles the delimiter and skips any title above it.
 import csv
 import io
 import re
-import unicodedata
 import zipfile
 import zlib
 from collections import Counter
@@ -23,6 +22,7 @@ import pandas as pd
 from tira_engine.arrays import Floats
 from tira_engine.errors import TiraError
 from tira_engine.files import writing
+from tira_engine.names import as_typed
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_TABLE_CELLS = 20_000_000
@@ -94,7 +94,12 @@ class Table:
         text = self.cells[column].str.replace("\u2212", "-")
         commas, points = (text[text.str.contains(mark, regex=False)] for mark in ",.")
         if len(commas) and len(points):
-            raise self.error(commas.index[0], column, "has a comma, while other cells have a point")
+            raise self.error(
+                commas.index[0],
+                column,
+                "has a comma, while other cells have a point. Use one decimal mark, and no "
+                "thousands separators",
+            )
         # Where semicolons part the columns, the comma is the decimal mark; elsewhere the point is.
         mark, unusual = (r"\.", points) if self.delimiter == ";" else (",", commas)
         if len(unusual) and unusual.str.fullmatch(rf"-?[1-9]\d{{0,2}}({mark}\d{{3}})+").all():
@@ -243,10 +248,10 @@ def _frame(name: str, header: list[str], body: list[NumberedRow]) -> pd.DataFram
 
 
 def _as_meant(cell: str) -> str:
-    """Without our guard against formulas, and with accents composed, as macOS does not."""
+    """Without our guard against formulas."""
     if "'" in cell:
         cell = re.sub(f"{_CELL_START}'{_FORMULA_START}", "", cell)
-    return unicodedata.normalize("NFC", cell)
+    return as_typed(cell)
 
 
 def _guarded(cell: object) -> object:

@@ -130,8 +130,8 @@ def test_a_workbook_is_read_as_it_is_shown_and_rival_sheets_are_named(tmp_path):
     assert list(read_labels(path).patients.values()) == [Patient("007", True)]
 
 
-def test_an_accent_matches_however_it_is_composed(tmp_path):
-    composed, apart = "M\u00fcller", "Mu\u0308ller"
+def test_names_that_look_alike_match(tmp_path):
+    composed, apart = "M\u00fcller A", "Mu\u0308ller\u00a0A"
     for listed, file in ((composed, apart), (apart, composed)):
         assert labels_of(tmp_path, f"patient,msi\n{listed},MSS").patient_of(f"{file}_1")
 

@@ -1,7 +1,6 @@
 """Label tables as people have them. A label that is not understood is an error, not a negative."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 
 from tira_engine.bags.inputs import INPUT_SUFFIXES
 from tira_engine.errors import TiraError
+from tira_engine.names import as_typed
 from tira_engine.tables import Table, is_missing, key_of, read_table
 from tira_engine.tasks import POSITIVE_NAMES, TMB_HIGH_PER_MB
 
@@ -79,7 +79,7 @@ class Labels:
 
     def patient_of(self, name: str) -> Patient | None:
         """The patient whose slide or id is this file name, or leads it up to a separator."""
-        name = unicodedata.normalize("NFC", name).casefold()
+        name = as_typed(name).casefold()
         ends = [len(name), *(match.start() for match in re.finditer(r"[-_. ]", name))]
         for end in sorted(ends, reverse=True):
             if name[:end] in self.slides:

@@ -105,6 +105,8 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     scored, matched = frame[list(TASKS)].notna().any(axis=1), frame["patient"] != ""
     if status := table.find("status"):
         scored &= table.cells[status].map(key_of) == "ok"
+    if not scored.any():
+        raise TiraError(f"No row of {table.name} has a score and, if it has a status, 'ok'.")
     normal = names.map(is_normal_tissue)
     used = scored & matched & ~normal
     if not used.any():
