@@ -26,7 +26,7 @@ from tira_engine.export.tables import (
 )
 from tira_engine.files import data_dir
 from tira_engine.models.card import ModelCard
-from tira_engine.names import safe_name, unique_name
+from tira_engine.names import as_text, safe_name, unique_name
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.result_file import read_result, write_result
 
@@ -81,7 +81,7 @@ class Worklist:
         with self._database() as database:
             known = dict(database.execute("SELECT path, name FROM slides"))
             taken = {safe_name(name).casefold() for name in known.values()}
-            for path in dict.fromkeys(path.resolve() for path in paths):
+            for path in dict.fromkeys(Path(as_text(str(path.resolve()))) for path in paths):
                 if str(path) not in known:
                     name = unique_name(Input.at(path).name, taken)
                     database.execute("INSERT INTO slides VALUES (?, ?, NULL)", (str(path), name))

@@ -38,6 +38,9 @@ def plain_errors() -> Iterator[None]:
         yield
     except (typer.Exit, typer.BadParameter):
         raise
+    except KeyboardInterrupt:
+        complain("Stopped. Run the same command again to go on from what was finished.")
+        raise
     except Exception as error:
         if os.environ.get("TIRA_DEBUG"):
             raise
@@ -63,7 +66,8 @@ class Bars:
         if self._display.disable and time.monotonic() - self._logged_at > _LOG_EVERY_S:
             # A log file or QuPath's console cannot redraw a bar, so it gets a line now and then.
             self._logged_at = time.monotonic()
-            say(f"{self.remark} {step.stage}: {step.done:,} of {step.total:,}".strip())
+            count = f": {step.done:,} of {step.total:,}" if step.total else ""
+            say(f"{self.remark} {step.stage}{count}".strip())
         self._display.update(
             self._task,
             completed=step.done,
