@@ -143,15 +143,13 @@ def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
             f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
         ) from error
     except (
-        csv.Error,
-        zipfile.BadZipFile,
-        zlib.error,
-        SyntaxError,
-        LookupError,
-        ValueError,
-        TypeError,
+        *(csv.Error, zipfile.BadZipFile, zlib.error, SyntaxError),
+        *(LookupError, ValueError, TypeError, RuntimeError, OSError),
     ) as error:
-        raise TiraError(f"{path.name} is damaged or is not a table ({error}).") from error
+        raise TiraError(
+            f"{path.name} cannot be read as a table ({error}). Save it again as CSV, or as .xlsx "
+            "without a password."
+        ) from error
     return Table(path.name, _frame(path.name, best.header, body), best.delimiter)
 
 

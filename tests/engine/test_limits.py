@@ -127,3 +127,12 @@ def test_a_model_card_cannot_ask_for_a_huge_network(model_dir, tmp_path):
     path.write_text(json.dumps(card))
     with pytest.raises(TiraError, match=r"model\.json is damaged"):
         load_model(path.parent)
+
+
+@pytest.mark.parametrize(("suffix", "read"), [(".zip", read_region), (".xlsx", read_labels)])
+def test_a_zip_of_an_unknown_compression_is_refused_by_name(tmp_path, suffix, read):
+    with zipfile.ZipFile(path := tmp_path / f"a{suffix}", "w") as archive:
+        archive.writestr("[Content_Types].xml", "{}")
+        archive.infolist()[0].compress_type = 99
+    with pytest.raises(TiraError, match=f"a{suffix}.*not supported"):
+        read(path)

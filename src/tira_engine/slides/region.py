@@ -61,12 +61,14 @@ def polygons_of(geometry: shapely.Geometry) -> shapely.Geometry:
 def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
     """Read the annotations of a QuPath export. Those classed Ignore* or Exclude are excluded."""
     path = Path(path)
+    if not path.is_file():
+        raise TiraError(f"{path} does not exist or is not a file.")
     try:
         features = list(_features(json.loads(_content(path))))
         areas = [(_area(one), _is_annotation(one), _excludes(one)) for one in features]
     except (
-        *(ValueError, TypeError, LookupError, AttributeError, RecursionError, EOFError),
-        *(zlib.error, zipfile.BadZipFile, gzip.BadGzipFile, shapely.errors.ShapelyError),
+        *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, EOFError),
+        *(zlib.error, zipfile.BadZipFile, OSError, shapely.errors.ShapelyError),
     ) as error:
         raise TiraError(
             f"{path.name} is not GeoJSON that can be read ({error}). In QuPath, use "
