@@ -75,6 +75,14 @@ def test_a_short_trial_takes_the_most_different_tiles():
     assert len(varied(tiles, 9)) == 5
 
 
+def test_a_busy_moment_does_not_choose_the_precision():
+    features = np.random.default_rng(0).normal(size=(4, 8)).astype(np.float32)
+    seconds = {"fp32": [120], "bf16": [60, 38], "int8": [40]}
+    assert (
+        fastest_faithful(["bf16", "int8"], lambda p: Trial(features, seconds[p].pop(0))) == "bf16"
+    )
+
+
 def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkeypatch):
     monkeypatch.setattr(runtime, "best_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "int8")

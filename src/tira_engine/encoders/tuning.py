@@ -51,8 +51,15 @@ def fastest_faithful(precisions: Sequence[str], run_trial: Callable[[str], Trial
         except (RuntimeError, AttributeError, TypeError):
             # This build of torch lacks the kernel, or the network reaches inside a swapped layer.
             continue
-        is_faster = _CLEARLY_FASTER * trial.seconds <= best_s
-        if is_faster and is_faithful(trial.features, exact.features):
+        if _CLEARLY_FASTER * trial.seconds > best_s:
+            continue
+        if not is_faithful(trial.features, exact.features):
+            continue
+        # A busy moment can only have slowed the holder, so it gets a second try. fp32 is too slow
+        # for that, and too far behind to need it.
+        if best != EXACT:
+            best_s = min(best_s, run_trial(best).seconds)
+        if _CLEARLY_FASTER * trial.seconds <= best_s:
             best, best_s = precision, trial.seconds
     return best
 
