@@ -15,6 +15,11 @@ def as_typed(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
+def key_of(text: str) -> str:
+    """A name or label without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]+", "", text).casefold()
+
+
 def safe_name(name: str) -> str:
     """A slide's name as one path component that is valid on every system."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$', "_", name) or "_"

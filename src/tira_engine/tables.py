@@ -1,20 +1,13 @@
 """The one reader and the one writer of tables.
 
-Cells are read as text, so that an id such as 007 keeps its zeros. The header is found by its
-column names, which also settles the delimiter and skips any title above it.
+Cells are read as text, so that an id such as 007 keeps its zeros.
 """
 
-import csv
-import io
 import re
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,23 +15,15 @@ import pandas as pd
 from tira_engine.arrays import Floats
 from tira_engine.errors import TiraError
 from tira_engine.files import writing
-from tira_engine.names import as_typed
+from tira_engine.names import as_typed, key_of
+from tira_engine.table_rows import NumberedRow, read_rows
 
-MAX_TABLE_BYTES = 256 * 2**20
-MAX_TABLE_CELLS = 20_000_000
-_HEADER_WITHIN_ROWS = 60
 _MISSING = {
     *("", "na", "nan", "null", "none", "missing", "unknown"),
     *("notavailable", "notevaluated", "notevaluable", "nottested", "indeterminate"),
 }
 # Where semicolons part the columns, a spreadsheet starts a new cell after each one.
 _CELL_START, _FORMULA_START = r"(?:^|(?<=;))", r"(?=[=+\-@\t\r])"
-NumberedRow = tuple[int, list[str]]
-
-
-def key_of(text: str) -> str:
-    """A name or label without its case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", text).casefold()
 
 
 def is_missing(cell: str) -> bool:
@@ -115,110 +100,21 @@ class Table:
         return TiraError(f"{self.name}, line {line}: '{cell}' in column {column} {problem}.")
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """One way to take a file: by one delimiter, or one sheet. `rows` lie below the header."""
-
-    delimiter: str
-    sheet: str
-    header: list[str]
-    rows: Iterator[NumberedRow]
-    merit: tuple[bool, bool, int, int]
-
-
 def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
     """Read a CSV, TSV or xlsx file whose header holds some of `known_columns`."""
     path = Path(path)
-    if not path.is_file():
-        raise TiraError(f"{path} does not exist or is not a file.")
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise TiraError(f"{path.name} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table.")
-    known = {key_of(name) for name in known_columns}
-    try:
-        readings = list((_sheets if path.suffix.lower() == ".xlsx" else _delimited)(path, known))
-        best = _best(readings, path.name)
-        body = _within_limit(best.rows, len(best.header), path.name)
-    except UnicodeDecodeError as error:
-        raise TiraError(
-            f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
-        ) from error
-    except (
-        *(csv.Error, zipfile.BadZipFile, zlib.error, SyntaxError),
-        *(LookupError, ValueError, TypeError, RuntimeError, OSError),
-    ) as error:
-        raise TiraError(
-            f"{path.name} cannot be read as a table ({error}). Save it again as CSV, or as .xlsx "
-            "without a password."
-        ) from error
-    return Table(path.name, _frame(path.name, best.header, body), best.delimiter)
+    header, body, delimiter = read_rows(path, known_columns)
+    if delimiter:
+        _require_closed_quotes(path.name, body, delimiter, len(header))
+    return Table(path.name, _frame(path.name, header, body), delimiter)
 
 
-def _best(readings: list[_Reading], name: str) -> _Reading:
-    best = max(readings, key=lambda reading: reading.merit)
-    rivals = [one.sheet for one in readings if one.sheet and one.merit[:3] == best.merit[:3]]
-    if best.merit[0] and len(rivals) > 1:
-        raise TiraError(
-            f"{name} has several sheets that could be meant: {', '.join(rivals)}. Join them, or "
-            "hide all but one."
-        )
-    return best
-
-
-def _delimited(path: Path, known: set[str]) -> Iterator[_Reading]:
-    def rows(delimiter: str) -> Iterator[NumberedRow]:
-        with path.open(encoding="utf-8-sig") as file:
-            yield from enumerate(csv.reader(file, delimiter=delimiter, skipinitialspace=True), 1)
-
-    return (_reading(rows(delimiter), known, delimiter=delimiter) for delimiter in ",;\t|")
-
-
-def _sheets(path: Path, known: set[str]) -> Iterator[_Reading]:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
-            raise TiraError(f"{path.name} unpacks to over the limit of {MAX_TABLE_BYTES >> 20} MB.")
-    import openpyxl
-
-    def rows(sheet: Any) -> Iterator[NumberedRow]:
-        # One formatted cell in a far corner would otherwise pad every row out to it.
-        sheet.reset_dimensions()
-        for line, cells in enumerate(sheet.rows, 1):
-            yield line, [_shown(cell) for cell in cells]
-
-    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
-    visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
-    return (_reading(rows(sheet), known, sheet=sheet.title) for sheet in visible)
-
-
-def _shown(cell: Any) -> str:
-    """An id such as 007 is often the number 7 in the format 000."""
-    if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
-        return str(cell.value).zfill(len(cell.number_format))
-    return "" if cell.value is None else str(cell.value)
-
-
-def _within_limit(rows: Iterable[NumberedRow], width: int, name: str) -> list[NumberedRow]:
-    kept, cells = [], 0
-    for row in rows:
-        if any(row[1]):
-            kept.append(row)
-            if (cells := cells + max(width, len(row[1]))) > MAX_TABLE_CELLS:
-                raise TiraError(f"{name} is over the limit of {MAX_TABLE_CELLS:,} cells.")
-    return kept
-
-
-def _reading(
-    rows: Iterator[NumberedRow], known: set[str], *, delimiter: str = "", sheet: str = ""
-) -> _Reading:
-    """Under the likeliest header of the first rows."""
-    early = list(islice(rows, _HEADER_WITHIN_ROWS))
-
-    def merit(cells: list[str]) -> tuple[bool, bool, int, int]:
-        hits = sum(key_of(cell) in known for cell in cells)
-        is_comment = any(cell.startswith("#") for cell in cells[:1])
-        return hits > 0, not is_comment, hits, sum(bool(cell.strip()) for cell in cells)
-
-    line, cells = max(early, key=lambda row: merit(row[1]), default=(0, []))
-    return _Reading(delimiter, sheet, cells, chain(early[line:], rows), merit(cells))
+def _require_closed_quotes(name: str, body: list[NumberedRow], delimiter: str, width: int) -> None:
+    """A quote that is left open takes the rows after it into its cell."""
+    for line, cells in body:
+        for cell in cells:
+            if "\n" in cell and cell.split("\n")[1].count(delimiter) == width - 1:
+                raise TiraError(f'{name}, line {line} opens a quote (") that it does not close.')
 
 
 def _frame(name: str, header: list[str], body: list[NumberedRow]) -> pd.DataFrame:

@@ -21,7 +21,7 @@ from tira_engine import (
     read_bag,
     read_labels,
     read_region,
-    tables,
+    table_rows,
 )
 
 
@@ -84,6 +84,17 @@ def bag(path):
         (linked, bag, "in another file"),
         (stretched, bag, "more numbers than it holds"),
         (packed, read_labels, "unpacks to over"),
+        (lambda p: text(p, "patient,msi" + "," * 10**7), read_labels, "100,000 columns"),
+        (
+            lambda p: text(p, "patient,msi,a,b,c,d,e,f,g,h\n" + "p,1,,,,,,,,\n" * 2_100_000),
+            read_labels,
+            "20,000,000 cells",
+        ),
+        (
+            lambda p: text(p, '{"type": "GeometryCollection", "geometries": [' * 40 + "]}" * 40),
+            read_region,
+            "nested more than 32",
+        ),
         (lambda p: text(p, "[" * 40 + "]" * 40), read_region, "nested more than 32"),
         (lambda p: text(p, "[" * 10**6), read_region, "not GeoJSON"),
     ],
@@ -104,7 +115,7 @@ def test_whole_compressed_features_are_read(tmp_path):
 
 
 def test_short_rows_under_a_wide_header_count_in_full(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_TABLE_CELLS", 10_000)
+    monkeypatch.setattr(table_rows, "MAX_TABLE_CELLS", 10_000)
     header = ",".join(["patient", "msi", *(f"c{number}" for number in range(200))])
     with pytest.raises(TiraError, match="limit of 10,000 cells"):
         read_labels(text(tmp_path / "a.csv", header + "\na,1" * 60))

@@ -24,6 +24,7 @@ def labels_of(tmp_path, text, **options):
         "\ufeffPatient ID;MSI Status;TMB\r\n007;msi-h;12,5\r\n008;MSS;9,9\r\n;;\r\n009;MSS;n/a\r\n",
         "Patient, list of 2024\n\n# exported\n patient , msi , tmb \n"
         " 007 , 1.0 , high\n\n008,0,low\n009,0,NA",
+        'patient,msi,tmb,note\n007,MSI-H,10,"two\nlines, here"\n008,MSS,9.9,\n009,MSS,,\n',
         "tmb\tcase_id\tisMSIH\n1\t007\tMSIH\n0\t008\tnonMSIH\n\t009\tnonMSIH\n",
         '"patient","subtype","tmb",\n"007","COAD_MSI","40,5",\n"008","COAD_CIN","2,25",\n009,READ_GS\n',
         "#Patient Identifier\tMSI\n#STRING\tSTRING\nPATIENT_ID\tMSI\tTMB_NONSYNONYMOUS\n"
@@ -67,6 +68,7 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_labels(tmp_path):
         ('patient,msi,tmb\na,MSS,"1,234"', "thousands"),
         ("patient;msi;tmb\na;MSS;1,5\nb;MSS;2.5", "has a comma, while"),
         ("patient,msi,tmb\na,MSS,-99", "negative"),
+        ('patient,msi,note\na,MSS,"3 cm\nb,MSI-H,\nc,MSS,', "line 2 opens a quote"),
         ("patient,msi\n,MSS", "names no patient"),
         ("patient,msi,msi\na,MSS,MSS", "more than one column"),
         ("patient,msi,slide\na,MSS,s\nb,MSS,s", "more than one patient"),

@@ -9,8 +9,8 @@ import numpy as np
 
 from tira_engine.bags.inputs import INPUT_SUFFIXES
 from tira_engine.errors import TiraError
-from tira_engine.names import as_typed
-from tira_engine.tables import Table, is_missing, key_of, read_table
+from tira_engine.names import as_typed, key_of
+from tira_engine.tables import Table, is_missing, read_table
 from tira_engine.tasks import POSITIVE_NAMES, TMB_HIGH_PER_MB
 
 PATIENT_COLUMNS = (

@@ -17,7 +17,8 @@ from tira_engine.cohorts.labels import (
 )
 from tira_engine.errors import TiraError
 from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE, ModelCard, read_model_card
-from tira_engine.tables import Table, key_of, read_table
+from tira_engine.names import key_of
+from tira_engine.tables import Table, read_table
 from tira_engine.tasks import TASKS
 
 ENRICHMENT = "interface_enrichment"

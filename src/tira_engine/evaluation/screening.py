@@ -12,7 +12,8 @@ from tira_engine.cohorts.labels import (
 )
 from tira_engine.cohorts.measurements import by_patient
 from tira_engine.errors import TiraError
-from tira_engine.tables import key_of, read_table
+from tira_engine.names import key_of
+from tira_engine.tables import read_table
 from tira_engine.topology.names import DESCRIPTORS
 
 GENES = ("CD8A", "CD3E", "FOXP3", "PRF1", "PDCD1")

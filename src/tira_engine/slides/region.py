@@ -107,8 +107,7 @@ def _content(path: Path) -> bytes:
 
 def _features(node: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
     """Every feature in a collection, an array, one feature with children or a bare geometry."""
-    if depth > MAX_NESTING:
-        raise ValueError(f"objects are nested more than {MAX_NESTING} deep")
+    _require_shallow(depth)
     if isinstance(node, list):
         children = node
     elif node["type"] == "FeatureCollection":
@@ -125,7 +124,15 @@ def _features(node: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
         yield from _features(child, depth + 1)
 
 
+def _require_shallow(depth: int, geometry: Any = None) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(f"objects are nested more than {MAX_NESTING} deep")
+    for part in geometry.get("geometries", ()) if geometry else ():
+        _require_shallow(depth + 1, part)
+
+
 def _area(feature: dict[str, Any]) -> shapely.Geometry:
+    _require_shallow(0, feature["geometry"])
     with np.errstate(invalid="ignore"):
         geometry = shape(feature["geometry"])
     if not np.isfinite(shapely.get_coordinates(geometry)).all():
