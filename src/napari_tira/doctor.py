@@ -9,7 +9,7 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from tira_engine.errors import TiraError
+from tira_engine.errors import TiraError, explain
 from tira_engine.files import cache_dir, write_text
 
 _SHARED = Path(sysconfig.get_path("data")) / "share" / "napari-tira"
@@ -59,7 +59,10 @@ def _starter() -> str:
 
 
 def _cache() -> str:
-    write_text(cache_dir() / "writable", "")
+    try:
+        write_text(cache_dir() / "writable", "")
+    except OSError as error:
+        raise TiraError(f"{explain(error)} TIRA_CACHE_DIR names another place.") from error
     return str(cache_dir())
 
 

@@ -1,6 +1,7 @@
 """Kills, full disks and rival runs: nothing half-written is read, and a rerun ends the same."""
 
 import errno
+import io
 import multiprocessing
 import os
 import signal
@@ -12,7 +13,7 @@ import pytest
 from filelock import FileLock
 from helpers import STAND_IN, read_csv, tira, write_tiff
 
-from tira_engine import read_bag
+from tira_engine import read_bag, write_bag
 from tira_engine.encoders.registry import ENCODERS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses signals and file size limits")
@@ -161,3 +162,21 @@ def test_awkward_names_in_a_read_only_folder_stay_inside_the_output(scene, model
         n.replace("=cmd", "'=cmd") for n in names
     ]
     assert not any("<img src=x>" in page.read_text() for page in out.glob("*/report.html"))
+
+
+@pytest.mark.parametrize("room_bytes", [500, 10_000, 30_000])
+def test_a_disk_that_fills_inside_a_feature_file_is_reported(
+    slide_bag, tmp_path, monkeypatch, room_bytes
+):
+    """Unlike a limit on size, a full disk still lets a file be stretched to its length."""
+
+    class Filling(io.FileIO):
+        def write(self, content):
+            if self.tell() + len(content) > room_bytes:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return super().write(content)
+
+    monkeypatch.setattr(Path, "open", lambda path, mode, **_: Filling(path, mode))
+    with pytest.raises(OSError, match=r"No space.*a\.h5"):
+        write_bag(slide_bag, tmp_path / "a.h5")
+    assert not list(tmp_path.iterdir())

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +36,8 @@ def write_container(
         "is_region": tiling.is_region,
     }
     content = {"kind": kind, "format_version": FORMAT_VERSION, "tiling": tiles, **header}
-    # Through a Python file, so that a full disk raises a plain OSError.
-    with (
-        writing(path) as draft,
-        draft.open("w+b") as raw,
-        h5py.File(raw, "w", libver="v108") as file,
-    ):
+    # In memory first: on a full disk, h5py drops some errors and leaves a cut file as if whole.
+    with h5py.File(buffer := BytesIO(), "w", libver="v108") as file:
         # Fixed-length text is under HDF5's own checksums. Variable-length text is not, and damage
         # to it can hang the library.
         file.attrs[HEADER] = np.bytes_(json.dumps(content))
@@ -48,6 +45,8 @@ def write_container(
         for key, array in {**places, **arrays}.items():
             if array is not None:
                 file.create_dataset(key, data=array, fletcher32=array.size > 0)
+    with writing(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
 
 
 @contextmanager

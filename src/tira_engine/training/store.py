@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,9 @@ class BagStore:
             self._bags[patient_id] = tiles
         else:
             path = self._bags[patient_id] = self._folder / f"{len(self._bags)}.npy"
-            np.save(path, tiles.numpy())
+            # NumPy's own writer would not say that the disk is full.
+            np.save(buffer := BytesIO(), tiles.numpy())
+            path.write_bytes(buffer.getbuffer())
 
     def _load(self, patient_id: str) -> Tensor:
         bag = self._bags[patient_id]
