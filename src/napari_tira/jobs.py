@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,11 +33,6 @@ class Link:
         self.report(progress)
 
 
-def _set_all(stops: list[threading.Event]) -> None:
-    for stop in stops:
-        stop.set()
-
-
 def _hand_back_memory() -> None:
     """glibc keeps what each thread has freed, which over a day's slides is hundreds of MB."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -59,11 +53,7 @@ class Job(QObject):
         super().__init__(parent)
         self._stop: threading.Event | None = None
         self._threads: list[threading.Thread] = []
-        self._stops: list[threading.Event] = []
         self._arrived.connect(self._deliver)
-        # Once Qt has deleted this object, only plain Python values can still be reached.
-        stops = self._stops
-        self.destroyed.connect(lambda: _set_all(stops))
         if application := QCoreApplication.instance():
             application.aboutToQuit.connect(self.shut_down)
 
@@ -74,7 +64,6 @@ class Job(QObject):
     def start(self, work: Callable[[Link], object]) -> None:
         self.stop()
         self._stop = threading.Event()
-        self._stops[:] = [self._stop]
         thread = threading.Thread(target=self._run, args=(work, self._stop))
         self._threads = [*(old for old in self._threads if old.is_alive()), thread]
         self.busy_changed.emit(True)
@@ -104,8 +93,10 @@ class Job(QObject):
         last = (0.0, "")
 
         def send(signal: str, value: object) -> None:
-            with suppress(RuntimeError):  # The panel has been closed.
+            try:
                 self._arrived.emit(stop, signal, value)
+            except RuntimeError:  # The panel has been closed.
+                stop.set()
 
         def report(progress: Progress) -> None:
             nonlocal last

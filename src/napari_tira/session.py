@@ -1,6 +1,7 @@
 """The panel's state and what can be done with it: a slide, a model, a result. No widgets."""
 
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
@@ -27,11 +28,12 @@ from tira_engine.slides.region import read_region
 from tira_engine.slides.resolution import resolve
 
 
-def _detach(viewer: Any, listeners: tuple[object, ...], _: object = None) -> None:
+def _detach(viewer: Any, listeners: list["weakref.ref[Any]"]) -> None:
     """The viewer outlives a panel that is closed, and must stop calling it."""
     sources = (viewer.layers, viewer.cursor, viewer.scene.camera, *viewer.layers)
     for source, listener in product(sources, listeners):
-        disconnect_events(source.events, listener)
+        if listener() is not None:
+            disconnect_events(source.events, listener())
 
 
 class Session(QObject):
@@ -82,7 +84,11 @@ class Session(QObject):
         self.viewer.layers.events.inserted.connect(self._layers_changed)
         self.viewer.layers.events.removed.connect(self._layers_changed)
         self.viewer.cursor.events.position.connect(self._pointer_moved)
-        self.destroyed.connect(partial(_detach, self.viewer, (self, self.overlays, self.regions)))
+        # PyQt crashes on a slot that is collected with its sender, and a finalizer never is.
+        listeners = [weakref.ref(one) for one in (self, self.overlays, self.regions)]
+        detach = weakref.finalize(self, _detach, self.viewer, listeners)
+        detach.atexit = False
+        self.destroyed.connect(detach)
 
     def start(self) -> None:
         """Take up the last model, and a slide that is already in the viewer."""

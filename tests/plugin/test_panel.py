@@ -375,3 +375,20 @@ def test_a_slide_replaced_while_it_is_open_is_opened_again(window, scene, tmp_pa
     write_tiff(tmp_path / "new.tif", scene[:1800]).replace(path)
     assert window.predict().tiling.slide.grid.height_px == 1800
     assert window.viewer.layers[0].data[0].shape[0] == 1800
+
+
+def test_closing_the_panel_ends_its_work_and_leaves_the_viewer_usable(window, slide, gate, encoded):
+    window.open(slide)
+    window.panel.predict_button.click()
+    window.wait(lambda: window.session.result)
+    (thread,), total = window.session.predicting._threads, window.session.result.tiling.total
+    window.viewer.window.remove_dock_widget(window.panel)
+    window.panel.deleteLater()
+    window.qtbot.wait(200)
+    gate.set()
+    thread.join(60)
+    assert sum(encoded) < total
+    window.viewer.scene.camera.zoom *= 4
+    window.viewer.layers.clear()
+    window.dock()
+    gc.collect()
