@@ -46,7 +46,7 @@ def write_container(
             if array is not None:
                 file.create_dataset(key, data=array, fletcher32=array.size > 0)
     with writing(path) as draft:
-        draft.write_bytes(buffer.getbuffer())
+        draft.write_bytes(buffer.getvalue())
 
 
 @contextmanager

@@ -107,7 +107,9 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     if status := table.find("status"):
         scored &= table.cells[status].map(key_of) == "ok"
     if not scored.any():
-        raise TiraError(f"No row of {table.name} has a score and, if it has a status, 'ok'.")
+        raise TiraError(
+            f"No scored row is in {table.name}: all are blank, or their status is not ok."
+        )
     normal = names.map(is_normal_tissue)
     used = scored & matched & ~normal
     if not used.any():

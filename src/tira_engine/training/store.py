@@ -61,7 +61,7 @@ class BagStore:
             path = self._bags[patient_id] = self._folder / f"{len(self._bags)}.npy"
             # NumPy's own writer would not say that the disk is full.
             np.save(buffer := BytesIO(), tiles.numpy())
-            path.write_bytes(buffer.getbuffer())
+            path.write_bytes(buffer.getvalue())
 
     def _load(self, patient_id: str) -> Tensor:
         bag = self._bags[patient_id]
