@@ -55,7 +55,7 @@ def without_fill(tile: Pixels, fill: int | None) -> Pixels:
 
 
 def _is_fill(rgb: Pixels, fill: int) -> Flags:
-    return _within(rgb, fill - _FILL_TOLERANCE, fill + _FILL_TOLERANCE)
+    return _within(rgb, max(0, fill - _FILL_TOLERANCE), fill + _FILL_TOLERANCE)
 
 
 def _within(rgb: Pixels, low: int, high: int) -> Flags:
