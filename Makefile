@@ -16,8 +16,9 @@ demo: $(INSTALLED)
 	@resources/install-libraries.sh || true
 	$(BIN)/tira demo $${SLIDE:+"$$SLIDE"}
 
+# Two files at a time, whose idle threads must not spin.
 test: $(INSTALLED) libraries
-	$(SCREEN) $(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(SCREEN) $(BIN)/pytest -n 2 --dist loadfile
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
