@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tira_engine.bags.inputs import INPUT_SUFFIXES
+from tira_engine.cohorts.hospitals import read_hospitals
 from tira_engine.errors import TiraError
 from tira_engine.names import as_typed, key_of
 from tira_engine.tables import Table, is_missing, read_table
@@ -28,7 +29,6 @@ _TMB_COLUMNS = (
 )
 LABEL_COLUMNS = ("label", *_MSI_COLUMNS, *_TMB_COLUMNS)
 _COHORT_COLUMNS = ("cohort", "tcga pancanatlas cancer type acronym", "cancer type acronym")
-_HOSPITAL_COLUMNS = ("hospital", "center", "centre", "tissue source site code")
 
 _YES, _NO = {"true", "yes", "positive", "pos", "high"}, {"false", "no", "negative", "neg", "low"}
 _WORDS = {
@@ -123,20 +123,22 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
     msi = msi or table.require("msi", "label", option="--msi-column")
     tmb = _column(table, options.tmb_column, _TMB_COLUMNS, "--tmb-column")
     cohort = _column(table, options.cohort_column, _COHORT_COLUMNS, "--cohort-column")
+    sites = [barcode[1] if (barcode := _BARCODE.match(name)) else None for name in ids]
+    hospitals, note = read_hospitals(table, ids, sites)
     rows = zip(
         ids,
         _classes(table, msi, "msi", options.msi_cutoff),
         _classes(table, tmb, "tmb", None) if tmb else [None] * len(ids),
         _texts(table, cohort),
-        _texts(table, table.find(*_HOSPITAL_COLUMNS)),
+        hospitals,
         strict=True,
     )
     patients: dict[str, Patient] = {}
     for name, msi_high, tmb_high, group, hospital in rows:
-        barcode = _BARCODE.match(name)
-        new = Patient(name, msi_high, tmb_high, group, barcode[1] if barcode else hospital)
+        new = Patient(name, msi_high, tmb_high, group, hospital)
         patients[name.casefold()] = _merged(patients.get(name.casefold(), new), new, table.name)
     origin = f"{table.name}: MSI from column {msi}; TMB {f'from {tmb}' if tmb else 'absent'}."
+    origin = f"{origin} {note}".rstrip()
     if options.slide_table is not None:
         table = read_table(options.slide_table, known)
         table.require(*SLIDE_COLUMNS)
