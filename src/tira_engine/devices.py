@@ -24,4 +24,7 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Whether the hardware multiplies in bfloat16. Where it is emulated, it is the slower."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+    if device.type != "cpu" or not torch.cpu._is_avx512_bf16_supported():
+        return False
+    # The processor's flags ignore a limit that was set on oneDNN, which does the multiplying.
+    return bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

@@ -1,5 +1,6 @@
 """A linear layer in 8-bit integers, through the oneDNN kernels that come with torch."""
 
+import functools
 import math
 
 import torch
@@ -9,8 +10,30 @@ from torch import Tensor, nn
 # Activations are stored unsigned, around this zero. oneDNN's kernel for signed ones is very slow.
 _ZERO = 128
 # One short of the range, which a division in bfloat16 could otherwise round past.
-_ACTIVATION_STEPS, _WEIGHT_STEPS = 126, 127
+_ACTIVATION_STEPS = 126
 _MIXED_CHANNELS = 32
+
+
+def _multiply(whole: Tensor, packed: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
+    zeros = torch.zeros(len(scales), dtype=torch.int64)
+    product: Tensor = torch.ops.onednn.qlinear_pointwise(
+        *(whole, 1.0, _ZERO, packed, scales, zeros), *(None, 1.0, 0, dtype, "none", [], "")
+    )
+    return product
+
+
+@functools.cache
+def _weight_steps() -> int:
+    """The largest weight that this processor multiplies correctly: 127, or else 63.
+
+    Without VNNI, pairs of products are summed in 16 bits, which weights of 8 bits overflow. The
+    kernel is tried on the worst case, since the processor's flags do not say which one runs.
+    """
+    weights = torch.full((64, 64), 127, dtype=torch.int8)
+    inputs = torch.full((64, 64), 255, dtype=torch.uint8)
+    packed = torch.ops.onednn.qlinear_prepack(weights, None)
+    product = _multiply(inputs, packed, torch.ones(64), torch.float32)
+    return 127 if (product == 64 * 127 * (255 - _ZERO)).all() else 63
 
 
 class Int8Linear(nn.Module):
@@ -30,10 +53,9 @@ class Int8Linear(nn.Module):
         self.mixing = mixing.to(dtype)
         weight = (exact.weight.reshape(-1, size) @ (mixing / size)).view_as(exact.weight)
         low, high = weight.amin(1), weight.amax(1)
-        self.scales = torch.maximum(-low, high).clamp(min=1e-12) / _WEIGHT_STEPS
+        self.scales = torch.maximum(-low, high).clamp(min=1e-12) / _weight_steps()
         whole = weight.div_(self.scales[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(whole, None)
-        self.zeros = torch.zeros(len(weight), dtype=torch.int64)
 
     def forward(self, tokens: Tensor) -> Tensor:
         dtype = self.mixing.dtype
@@ -42,10 +64,7 @@ class Int8Linear(nn.Module):
         rows = ((rows - mean).to(dtype).reshape(-1, len(self.mixing)) @ self.mixing).view_as(rows)
         scale = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / _ACTIVATION_STEPS
         whole = rows.div_(scale).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO)
-        out = torch.ops.onednn.qlinear_pointwise(
-            *(whole, 1.0, _ZERO, self.packed, self.scales, self.zeros),
-            *(None, 1.0, 0, dtype, "none", [], ""),
-        )
+        out = _multiply(whole, self.packed, self.scales, dtype)
         with torch.autocast("cpu", enabled=False):
             shared = self.exact(mean.float()).to(dtype)
         return torch.addcmul(shared, out, scale, out=out).view(*tokens.shape[:-1], -1)
