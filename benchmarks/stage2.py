@@ -19,7 +19,7 @@ from tira_engine.models.adapter import Adapter
 from tira_engine.models.tira import TiraNetwork
 from tira_engine.progress import quiet
 from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
-from tira_engine.training.store import BagStore
+from tira_engine.training.store import BagStore, PooledTiles
 
 # The fewest that the paper's patience of 15 allows.
 _EPOCHS = 16
@@ -54,7 +54,7 @@ def ours(bags: dict, adapter: Adapter, splits: list, settings: TrainSettings) ->
     with tempfile.TemporaryDirectory() as folder:
         store = BagStore(Path(folder), adapter, settings)
         for patient, features in bags.items():
-            store.add(patient.id, features[None])
+            store.add(patient.id, PooledTiles(features[None], np.arange(len(features))))
         for training, validation in splits:
             network = fit_fold(TiraNetwork(1536), store, training, validation, settings, "", quiet)
             score_patients(network, store, validation)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import STAND_IN, TILE_PX, bag_of, stand_in_encoder
+from helpers import STAND_IN, TILE_PX, bag_of, stand_in_encoder, write_tiff
 
 from napari_tira import synthetic
 from tira_engine import (
@@ -18,9 +18,10 @@ from tira_engine import (
     write_bag,
 )
 from tira_engine.encoders import runtime
-from tira_engine.encoders.registry import ENCODERS
+from tira_engine.encoders.registry import DEFAULT_ENCODER, ENCODERS
 from tira_engine.models.folder import load_model, save_tissue_model
-from tira_engine.training.tissue import Examples, fit_tissue
+from tira_engine.training.examples import Examples
+from tira_engine.training.tissue import fit_tissue
 
 WIDTH_PX, HEIGHT_PX = 4300, 3500
 
@@ -45,6 +46,21 @@ def encoder(stand_in_files, monkeypatch):
     """The stand-in encoder's record, with its weights where the engine will look."""
     monkeypatch.setenv("TIRA_ENCODER_DIR", str(stand_in_files[0]))
     return stand_in_files[1]
+
+
+@pytest.fixture(scope="session")
+def field_files(stand_in_files):
+    spec, trunk = stand_in_encoder(stand_in_files[0], "stand-in-fields", depth=3)
+    real = ENCODERS[DEFAULT_ENCODER]
+    alike = ("pooling", "tiles_across", "balances_color", "max_upsampling")
+    spec = ENCODERS[spec.name] = replace(spec, width=96, **{k: getattr(real, k) for k in alike})
+    return stand_in_files[0], spec, trunk
+
+
+@pytest.fixture
+def field_encoder(field_files, encoder):
+    """A stand-in that works as the starter's encoder does, on four tiles at a time."""
+    return field_files[1]
 
 
 @pytest.fixture
@@ -72,6 +88,12 @@ def slide(scene, tmp_path_factory):
     path = tmp_path_factory.mktemp("slide") / "drawn.tiff"
     synthetic.write_slide(scene, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def stroma_slide(scene, tmp_path_factory):
+    rgb = np.tile(scene[2016:2464, 3024:3472], (6, 9, 1))
+    return write_tiff(tmp_path_factory.mktemp("stroma") / "stroma.tif", rgb)
 
 
 @pytest.fixture(scope="session")

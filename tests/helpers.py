@@ -1,5 +1,8 @@
 """Stand-ins and builders that the tests share."""
 
+import zipfile
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -25,6 +28,13 @@ TINY_VIT = {"depth": 1, "embed_dim": 24, "num_heads": 2}
 
 def tira(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def unpacked(name, folder):
+    """One of the examples of what earlier releases stored."""
+    with zipfile.ZipFile(Path(__file__).parent / "stored" / f"{name}.zip") as archive:
+        archive.extractall(folder)
+    return folder
 
 
 def read_csv(path):
@@ -54,18 +64,21 @@ def as_transformers(state):
     return {key: tensor.clone() for key, tensor in saved.items()}
 
 
-def stand_in_encoder(folder):
-    """A one-block ViT with random weights: it runs the whole pipeline in a moment."""
+def stand_in_encoder(folder, name=STAND_IN, depth=1):
+    """A tiny ViT with random weights: it runs the whole pipeline in a moment."""
+    arguments = TINY_VIT | {"depth": depth}
     torch.manual_seed(0)
-    trunk = timm.create_model("vit_small_patch14_dinov2", img_size=224, init_values=0.5, **TINY_VIT)
-    file = folder / "stand-in.safetensors"
+    trunk = timm.create_model(
+        "vit_small_patch14_dinov2", img_size=224, init_values=0.5, **arguments
+    )
+    file = folder / f"{name}.safetensors"
     save_file(as_transformers(trunk.state_dict()), file)
     spec = EncoderSpec(
-        name=STAND_IN,
+        name=name,
         licence="none",
         weights=WeightFile("nobody/stand-in", "0" * 40, file.name, sha256(file)),
         architecture="vit_small_patch14_dinov2",
-        arguments=TINY_VIT,
+        arguments=arguments,
         pooling="patch mean and sd",
         width=48,
     )
@@ -99,6 +112,17 @@ def write_svs(path, rgb, fields="|AppMag = 20|MPP = 0.5", compression="jpeg"):
         label = np.full((200, 200, 3), (0, 255, 0), np.uint8)
         tiff.write(label, description="Aperio\r\nlabel 200x200", subfiletype=1, metadata=None)
     return path
+
+
+def damage(path, tiles, page=0):
+    with tifffile.TiffFile(path) as tiff:
+        spans = [
+            (tiff.pages[page].dataoffsets[i], tiff.pages[page].databytecounts[i]) for i in tiles
+        ]
+    with path.open("r+b") as file:
+        for offset, count in spans:
+            file.seek(offset)
+            file.write(bytes(count))
 
 
 def write_dicom(path, rgb, mpp=0.5):

@@ -1,72 +1,98 @@
-"""Rebuild the starter model with the `tira` commands. About 20 minutes on two cores.
+"""Rebuild the starter model with the `tira` commands. About 45 minutes on two cores with AVX2.
 
     python resources/starter/build.py DATA WORK
 
-DATA holds `slides/`, `tissue-tiles/`, `tumor-tiles/` and `tumor-tiles.csv`; see
-docs/starter-model.md. The model is written to WORK/starter. A step whose output is already in WORK
-is skipped.
+sources.toml lists the repositories that are cloned into WORK/clones, about 7 GB. DATA holds
+`tissue-tiles/`, `tumor-tiles/` and `tumor-tiles.csv`; see docs/starter-model.md. The model is
+written to WORK/starter-2. A step that is finished in WORK is not done again.
 """
 
-import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-# The tumor tiles span about 256 um, against the 112 um of a slide's tiles.
-TUMOR_TILE_ZOOM = 256 / 112
-KATHER_2016_CLASSES = {
-    "01_TUMOR": "TUM",
-    "02_STROMA": "STR",
-    "04_LYMPHO": "LYM",
-    "05_DEBRIS": "DEB",
-    "06_MUCOSA": "NORM",
-    "07_ADIPOSE": "ADI",
-    "08_EMPTY": "BACK",
-}
+from atlas import write_slide
+from sources import ATLAS
+from tiles import TCGA_MPP, write_patients, write_tissue
+
+from tira_engine.models.card import STARTER_NAME
+
+VIEWS = 2
+# A slide without carcinoma or adenoma gives this many tiles, as examples of what is not tumor.
+NOT_TUMOR_TILES = 1200
+# The tumor tiles have no positions, so stage 1 learns the spatial descriptors on these.
+WINDOW_SLIDES = ("mucinous-adenocarcinoma-colon", "carcinogenesis")
+# Five tile images of four tiles each.
+BAG_TILES = 20
 DESCRIPTION = (
     "A small starter model for colorectal cancer only, on a general-purpose encoder. It is not "
-    "the paper's model. It was tested on tumor tiles, not on whole slides."
+    "the paper's model. Its scores were tested on tumor tiles, not on whole slides."
 )
+# No direction is suppressed. READ, the paper's reference, has hardly any MSI-H patients, so the
+# direction that sets it apart is largely MSI itself.
 TRAINING = (
-    *("--reference", "READ", "--pool", "TUM", "--bag-size", "5", "--standardize"),
-    *("--epochs", "100", "--patience", "0", "--bags-per-step", "16", "--weight-decay", "0.03"),
+    *("--organ", "colorectal", "--reference", "none", "--pool", "TUM", "--pool", "MUC"),
+    *("--bag-size", BAG_TILES, "--standardize", "--steady", 5, "--epochs", 30, "--patience", 0),
+    *("--bags-per-step", 16, "--learning-rate", 0.0003, "--weight-decay", 0.1),
 )
 
 
-def tira(*arguments: object, out: Path) -> None:
+def tira(*arguments: object) -> None:
+    command = [Path(sys.executable).with_name("tira"), *arguments]
+    subprocess.run([str(part) for part in command], check=True)
+
+
+def once(out: Path, write: Callable[[Path], object]) -> Path:
+    """Write a folder under another name, so that a half-written one is not taken for finished."""
     if not out.exists():
-        command = [Path(sys.executable).with_name("tira"), *arguments, "--out", out]
-        subprocess.run([str(part) for part in command], check=True)
+        write(draft := out.with_name(f"{out.name}.unfinished"))
+        draft.rename(out)
+    return out
 
 
-def tissue_sources(data: Path, work: Path) -> list[Path]:
-    """Folders of class folders, with the CRC-VAL-HE-7K tiles first."""
-    tiles = data / "tissue-tiles"
-    renamed, tumor = work / "kather2016", work / "tcga" / "TUM"
-    for theirs, ours in KATHER_2016_CLASSES.items():
-        (renamed / ours).mkdir(parents=True, exist_ok=True)
-        for tile in (tiles / "kather2016" / theirs).iterdir():
-            shutil.copyfile(tile, renamed / ours / tile.name)
-    tumor.mkdir(parents=True, exist_ok=True)
-    for patient in sorted((data / "tumor-tiles").iterdir())[::2]:
-        tile = min(patient.iterdir())
-        shutil.copyfile(tile, tumor / tile.name)
-    return [tiles / "crc7k", tiles / "nct100k", tiles / "model-labelled", renamed, tumor.parent]
+def slide_file(work: Path, name: str) -> Path:
+    return work / "atlas" / f"{name}.tiff"
 
 
-def train(data: Path, work: Path, out: Path, *extra: str) -> None:
+def tissue_sources(work: Path) -> list[Path]:
+    return sorted((work / "tiles").iterdir())
+
+
+def write_images(data: Path, work: Path) -> None:
+    for slide in ATLAS:
+        if not (path := slide_file(work, slide.name)).exists():
+            write_slide(slide, work / "clones", path)
+    patients = once(work / "patients", partial(write_patients, data, work / "clones"))
+    once(work / "tiles", partial(write_tissue, data, work / "clones", work / "atlas", patients))
+
+
+def embed(work: Path) -> None:
+    """`tira embed` itself skips what is finished."""
+    folders = ("--tile-folders", "--mpp", TCGA_MPP, "--augment", VIEWS)
+    tira("embed", work / "patients", *folders, "--out", work / "patient-features")
+    slides = [slide_file(work, slide.name) for slide in ATLAS if not slide.has_tumor]
+    out = work / "tiles" / "without-tumor" / "NOT-TUM"
+    tira("embed", *slides, "--max-tiles", NOT_TUMOR_TILES, "--out", out)
+    slides = [slide_file(work, slide.name) for slide in ATLAS if slide.name in WINDOW_SLIDES]
+    tira("embed", *slides, "--out", work / "windows")
+
+
+def train(data: Path, work: Path, out: Path, *extra: object) -> None:
     inputs = ("--labels", data / "tumor-tiles.csv", "--tissue", work / "tissue")
-    windows = ("--unlabelled", work / "slides")
-    tira("train", work / "tumor", *inputs, *windows, *TRAINING, *extra, out=out)
+    inputs += ("--unlabelled", work / "windows")
+    if not out.exists():
+        tira("train", work / "patient-features", *inputs, *TRAINING, *extra, "--out", out)
 
 
 def build(data: Path, work: Path) -> None:
-    views = ("--augment", 16, "--zoom", TUMOR_TILE_ZOOM)
-    tira("embed", data / "tumor-tiles", "--tile-folders", *views, out=work / "tumor")
-    tira("embed", *sorted((data / "slides").glob("*.tiff")), out=work / "slides")
-    sources = tissue_sources(data, work)
-    tira("train-tissue", *sources, "--mpp", 0.5, "--augment", 7, out=work / "tissue")
-    train(data, work, work / "starter", "--description", DESCRIPTION)
+    write_images(data, work)
+    embed(work)
+    if not (work / "tissue").exists():
+        options = ("--mpp", 1, "--augment", VIEWS, "--out", work / "tissue")
+        tira("train-tissue", *tissue_sources(work), *options)
+    train(data, work, work / STARTER_NAME, "--description", DESCRIPTION)
 
 
 if __name__ == "__main__":

@@ -89,14 +89,18 @@ def doctor() -> None:
 
 
 def _demo_to_files(slide: Path, out: Path) -> None:
+    from napari_tira.synthetic import is_synthetic, tumor_outline
     from tira_engine.bags.inputs import Input
     from tira_engine.batch import PredictJob
     from tira_engine.export.pictures import write_contact_sheet
     from tira_engine.models.card import read_model_card
     from tira_engine.names import safe_name
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
+    from tira_engine.slides.opening import open_slide
 
-    if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out)):
+    with open_slide(slide) as opened:
+        tumor = tumor_outline(opened.size) if is_synthetic(slide) else None
+    if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out, tumor=tumor)):
         raise typer.Exit(1)
     result = read_result(out / safe_name(Input.at(slide).name) / RESULT_FILE)
     if result.tiling.count:

@@ -1,4 +1,4 @@
-"""Regions to include or exclude, as napari shapes."""
+"""Regions to include or exclude, and outlines of the tumor, as napari shapes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,10 @@ import shapely
 
 from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from tira_engine.arrays import Floats
-from tira_engine.slides.region import Region, polygons_of
+from tira_engine.slides.geojson import polygons_of
+from tira_engine.slides.region import Region
 
-_COLORS = {"Include": "#00d46a", "Exclude": "#ff7a00"}
+_COLORS = {"Include": "#00d46a", "Exclude": "#ff7a00", "Tumor": "#ffe600"}
 _WIDTH_SCREEN_PX = 2.5
 
 
@@ -20,11 +21,11 @@ class RegionLayers:
     def __init__(self, viewer: Any, on_change: Callable[[], None]) -> None:
         self._viewer, self._on_change = viewer, on_change
         self._drawn: dict[str, Any] = {}
-        self._imported: list[tuple[Any, Region]] = []
+        self._imported: list[tuple[Any, Region, bool]] = []
         viewer.layers.events.removed.connect(self._forget)
 
     def draw(self, role: str, mpp: float | None) -> None:
-        """Hand the user a tool for drawing shapes to 'Include' or to 'Exclude'."""
+        """Hand the user a tool for drawing shapes to 'Include', to 'Exclude' or as 'Tumor'."""
         if role not in self._drawn:
             self._drawn[role] = self._viewer.add_shapes(
                 ndim=2,
@@ -41,13 +42,13 @@ class RegionLayers:
         self._viewer.layers.selection.active = layer
         layer.mode = "add_polygon_lasso"
 
-    def add(self, region: Region, mpp: float | None) -> None:
+    def add(self, region: Region, mpp: float | None, *, is_tumor: bool = False) -> None:
         """Show a region that is measured from the corner of the level-0 plane."""
-        roles = {"Include": region.include, "Exclude": region.exclude}
+        roles = {"Tumor" if is_tumor else "Include": region.include, "Exclude": region.exclude}
         edges = {role: _edges(parts) for role, parts in roles.items()}
         layer = self._viewer.add_vectors(
             np.concatenate(list(edges.values())),
-            name="Imported region",
+            name="Tumor outline" if is_tumor else "Imported region",
             edge_color=[_COLORS[role] for role, lines in edges.items() for _ in lines],
             edge_width=self._width_px(mpp),
             vector_style="line",
@@ -55,20 +56,25 @@ class RegionLayers:
             metadata={OWNED_KEY: True},
             **placement(mpp),
         )
-        self._imported.append((layer, region))
+        self._imported.append((layer, region, is_tumor))
         self._on_change()
 
     def _width_px(self, mpp: float | None) -> float:
         return float(_WIDTH_SCREEN_PX / (self._viewer.scene.camera.zoom * (mpp or 1)))
 
     def layers(self) -> list[Any]:
-        return [*self._drawn.values(), *(layer for layer, _ in self._imported)]
+        return [*self._drawn.values(), *(layer for layer, _, _ in self._imported)]
 
     def region(self) -> Region | None:
-        include, exclude = (_areas(self._drawn.get(role)) for role in _COLORS)
-        for _, region in self._imported:
-            include, exclude = include + region.include, exclude + region.exclude
-        return Region(include, exclude) if include or exclude else None
+        drawn = Region(_areas(self._drawn.get("Include")), _areas(self._drawn.get("Exclude")))
+        return _joined([drawn, *(one for _, one, is_tumor in self._imported if not is_tumor)])
+
+    def tumor(self) -> Region | None:
+        drawn = Region(_areas(self._drawn.get("Tumor")))
+        return _joined([drawn, *(one for _, one, is_tumor in self._imported if is_tumor)])
+
+    def is_empty(self) -> bool:
+        return self.region() is None and self.tumor() is None
 
     def clear(self) -> None:
         """Remove every region, without reporting a change."""
@@ -83,8 +89,14 @@ class RegionLayers:
     def _forget(self, event: Any) -> None:
         if event.value in self.layers():
             self._drawn = {role: x for role, x in self._drawn.items() if x != event.value}
-            self._imported = [pair for pair in self._imported if pair[0] != event.value]
+            self._imported = [one for one in self._imported if one[0] != event.value]
             self._on_change()
+
+
+def _joined(regions: list[Region]) -> Region | None:
+    include = tuple(part for region in regions for part in region.include)
+    exclude = tuple(part for region in regions for part in region.exclude)
+    return Region(include, exclude) if include or exclude else None
 
 
 def _areas(layer: Any) -> tuple[shapely.Geometry, ...]:

@@ -15,6 +15,7 @@ from tira_engine.bags.options import EmbedOptions
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import CancelledError, TiraError, explain
 from tira_engine.models.card import ModelCard
+from tira_engine.notes import Note
 from tira_engine.prediction.result import Prediction, failure
 from tira_engine.progress import Progress
 from tira_engine.slides.region import Region
@@ -38,6 +39,15 @@ class Features:
 
     path: Path
     stated: StatedRecipe | None = None
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has chosen to score, in place of the whole slide's own pixels."""
+
+    region: Region | None = None
+    tumor: Region | None = None
+    features: Features | None = None
 
 
 @dataclass(frozen=True)
@@ -65,33 +75,32 @@ class Scorer:
         self,
         entry: Entry,
         link: Link,
-        region: Region | None = None,
-        features: Features | None = None,
+        choices: Choices,
         *,
         is_shown: bool = True,
     ) -> Prediction:
         model = self.model()
         from tira_engine.prediction.pipeline import Watch, predict
 
-        item = replace(Input.at(entry.path), name=entry.name)
+        item, features = replace(Input.at(entry.path), name=entry.name), choices.features
         if features is not None:
             item = Input(features.path, entry.name, "features", slide=entry.path)
         stated = features.stated if features else None
-        options = EmbedOptions(mpp=entry.mpp, region=region, stated=stated)
+        options = EmbedOptions(mpp=entry.mpp, region=choices.region, stated=stated)
         watch = Watch(link.report, link.share if is_shown else None, link.stop)
-        return predict(item, model, options, watch=watch)
+        return predict(item, model, options, tumor=choices.tumor, watch=watch)
 
-    def score(
-        self, entry: Entry, region: Region | None, features: Features | None, link: Link
-    ) -> Prediction:
+    def score(self, entry: Entry, choices: Choices, link: Link) -> Prediction:
         """Score a slide. A result of the whole slide's own pixels is kept in the worklist."""
         stamp = file_stamp(entry.path)
-        result = self._predict(entry, link, region, features)
+        result = self._predict(entry, link, choices)
         try:
-            if region is None and features is None:
+            if choices == Choices():
                 self.worklist.record(entry, self.card, result, stamp)
         except (TiraError, OSError) as error:
-            return replace(result, notes=(*result.notes, f"Not saved. {explain(error)}"))
+            return replace(
+                result, notes=(*result.notes, Note("not_saved", f"Not saved. {explain(error)}"))
+            )
         return result
 
     def score_waiting(self, idle: threading.Event, link: Link) -> None:
@@ -115,7 +124,7 @@ class Scorer:
         # A model that cannot be loaded ends the run, and is not blamed on each slide.
         stamp, _ = file_stamp(entry.path), self.model()
         try:
-            result = self._predict(entry, replace(link, report=report), is_shown=False)
+            result = self._predict(entry, replace(link, report=report), Choices(), is_shown=False)
         except CancelledError:
             return
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -16,15 +16,17 @@ from napari_tira.overlays import Overlays, readout
 from napari_tira.owned import owned_layers, placement, remove_layers
 from napari_tira.reader import METADATA_KEY, OpenSlide, slide_layer
 from napari_tira.regions import RegionLayers
-from napari_tira.scoring import Features, Scorer
+from napari_tira.scoring import Choices, Features, Scorer
 from napari_tira.stamps import has_changed
+from napari_tira.synthetic import is_synthetic, tumor_outline
 from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import CancelledError, ResolutionError, UnstatedRecipeError, explain
 from tira_engine.models.card import ModelCard, read_model_card
+from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.result import Prediction
-from tira_engine.slides.region import read_region
+from tira_engine.slides.region import read_region, read_tumor
 from tira_engine.slides.resolution import resolve
 
 
@@ -189,6 +191,8 @@ class Session(QObject):
         self.opened = opened
         self.entry = Entry(opened.path, Input.at(opened.path).name) if opened else None
         self._restore()
+        if opened and is_synthetic(opened.path):
+            self.regions.add(tumor_outline(opened.slide.size), self.mpp, is_tumor=True)
 
     def _restore(self) -> None:
         """Drop whatever is running or shown, and show this slide's stored result if it has one."""
@@ -205,8 +209,22 @@ class Session(QObject):
         for layer in (self._layer, *self.regions.layers()):
             for attribute, value in placement(self.mpp).items():
                 setattr(layer, attribute, value)
-        if self.regions.region() is None and self.features is None:
-            self._show(self.worklist.result(self.entry, self.card))
+        if self.regions.is_empty() and self.features is None:
+            stored = self.worklist.result(self.entry, self.card)
+            self._show(stored or self.worklist.old_starter_result(self.entry))
+
+    def show_old_starter_result(self) -> None:
+        if self.entry is not None:
+            self.predicting.abandon()
+            self._show(self.worklist.old_starter_result(self.entry))
+
+    def set_organ(self, organ: str | None, paths: Sequence[Path] | None = None) -> None:
+        """Name the organ of these slides, or of the open one. Its result gets its call at once."""
+        self.worklist.set_organ(paths or ([self.opened.path] if self.opened else []), organ)
+        if self.opened is not None:
+            self.entry = self.worklist.entry(self.opened.path, self.card)
+            self._show(self.result)
+        self.worklist_changed.emit()
 
     def set_mpp(self, mpp: float | None) -> None:
         """Use the user's resolution for this slide from now on; None goes back to the file's."""
@@ -233,14 +251,14 @@ class Session(QObject):
             self.features = Features(self.features.path, StatedRecipe.of(self.card.recipe))
             self.predict()
 
-    def import_region(self, path: Path) -> None:
+    def import_region(self, path: Path, *, is_tumor: bool = False) -> None:
         if self.opened is not None:
-            self.regions.add(
-                read_region(path).on_plane(self.opened.slide.bounds_origin_px), self.mpp
-            )
+            region = (read_tumor if is_tumor else read_region)(path)
+            origin_px = self.opened.slide.bounds_origin_px
+            self.regions.add(region.on_plane(origin_px), self.mpp, is_tumor=is_tumor)
 
     def clear_region(self) -> None:
-        had_region = self.regions.region() is not None
+        had_region = not self.regions.is_empty()
         self.regions.clear()
         if had_region:
             self._restore()
@@ -265,9 +283,8 @@ class Session(QObject):
             self.open(self.opened.path, then_predict=True, features=features)
             return
         self.said.emit("", False)
-        self.predicting.start(
-            partial(self.scorer.score, self.entry, self.regions.region(), self.features)
-        )
+        choices = Choices(self.regions.region(), self.regions.tumor(), self.features)
+        self.predicting.start(partial(self.scorer.score, self.entry, choices))
 
     def _pointer_moved(self, _: object) -> None:
         if self.result is not None and len(position := self.viewer.cursor.position) >= 2:
@@ -285,7 +302,7 @@ class Session(QObject):
         self._show(None)
 
     def _show(self, result: Prediction | None) -> None:
-        self.result = result
+        self.result = result and for_organ(result, self.entry.organ if self.entry else None)
         self._layer_steps = self.overlays.showing(result, self.mpp)
         self._draw()
         self.result_changed.emit()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import shapely
 import tifffile
 from PIL import Image
 
@@ -10,6 +11,8 @@ from napari_tira.textures import GLASS_LEVEL, Texture, paint, smooth_noise
 from tira_engine.arrays import Pixels
 from tira_engine.files import cache_dir, writing
 from tira_engine.progress import OnProgress, quiet, track
+from tira_engine.slides.region import Region
+from tira_engine.slides.slide import Size
 
 SYNTHETIC_NOTICE = "This slide is synthetic: drawn by a program. Its scores mean nothing."
 MPP = 0.5
@@ -18,6 +21,8 @@ _NAME = "synthetic-slide.tiff"
 # No multiple of a tile's side, so that tiles do not repeat.
 _TEXTURE_PX = 1080
 _LAYOUT_STEP_PX = 16
+# Places in the layout run from -1 to 1 across the slide.
+_TUMOR_AT, _TUMOR_RADIUS = (-0.18, -0.1), 0.55
 _TEXTURES = {
     STROMA: Texture(
         gland_px=33,
@@ -92,10 +97,17 @@ def layout(width_px: int, height_px: int, seed: int = 0) -> Pixels:
     y, x = (2 * axis / side - 1 for axis, side in zip(np.indices(shape), shape, strict=True))
     wobble = 0.035 * smooth_noise(rng, shape, shape[0] / 25)
     kinds = np.where(np.hypot(x, y) + wobble < 0.92, STROMA, GLASS).astype(np.uint8)
-    kinds[np.hypot(x + 0.18, y + 0.1) - wobble < 0.55] = TUMOR
+    kinds[np.hypot(x - _TUMOR_AT[0], y - _TUMOR_AT[1]) - wobble < _TUMOR_RADIUS] = TUMOR
     for at_x, at_y, radius in ((0.5, -0.2, 0.2), (0.1, 0.55, 0.18), (-0.5, 0.45, 0.14)):
         kinds[np.hypot(x - at_x, y - at_y) + wobble / 2 < radius] = LYMPHOID
     return kinds
+
+
+def tumor_outline(size: Size) -> Region:
+    """An outline around the drawn tumor. A drawing is not expected to pass for a real one."""
+    circle = shapely.Point(_TUMOR_AT).buffer(_TUMOR_RADIUS)
+    half_px = np.array([size.width_px, size.height_px]) / 2
+    return Region((shapely.transform(circle, lambda xy: (xy + 1) * half_px),))
 
 
 def draw_slide(

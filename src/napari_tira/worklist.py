@@ -1,14 +1,15 @@
 """The user's slides and their results, kept between runs. No Qt, and safe from any thread.
 
 A result belongs to a slide, a model and a resolution. It counts only while the slide's file is
-as it was when it was scored.
+as it was when it was scored. A slide's organ changes the call but not the score, so it is kept
+beside the results and applied as they are read.
 """
 
 import hashlib
 import json
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,12 +26,15 @@ from tira_engine.export.tables import (
     write_rows,
 )
 from tira_engine.files import data_dir
-from tira_engine.models.card import ModelCard
+from tira_engine.models.card import STARTER_NAME, ModelCard
 from tira_engine.names import as_text, safe_name, unique_name
+from tira_engine.prediction.calls import CALL_CODES, for_organ
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.result_file import read_result, write_result
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What `_model_key` gave for the withdrawn starter, whose results stay apart from the current one's.
+_OLD_STARTER_KEY, OLD_STARTER_FOLDER = "a78c6c7c7fda4e3f3adc", "old starter"
 _RECENT_MODELS = 6
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS slides (path TEXT PRIMARY KEY, name TEXT, mpp REAL);
@@ -38,19 +42,21 @@ CREATE TABLE IF NOT EXISTS results (
     path TEXT, model TEXT, mpp REAL, stamp TEXT, scores TEXT, descriptors TEXT,
     PRIMARY KEY (path, model));
 CREATE TABLE IF NOT EXISTS models (folder TEXT PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS organs (path TEXT PRIMARY KEY, organ TEXT);
 PRAGMA user_version = {FORMAT_VERSION};
 """
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A slide, the resolution that the user gave it, and its table rows once it has a result."""
+    """A slide, what the user said of it, and its row of `scores.csv` once it has a result."""
 
     path: Path
     name: str
     mpp: float | None = None
     scores: dict[str, Any] | None = None
-    descriptors: dict[str, Any] | None = None
+    organ: str | None = None
+    has_old_starter_result: bool = False
 
     @property
     def is_finished(self) -> bool:
@@ -71,7 +77,7 @@ class Worklist:
                 (found,) = database.execute("PRAGMA user_version").fetchone()
                 if found > FORMAT_VERSION:
                     raise TiraError("The worklist is from a newer napari-tira. Upgrade to open it.")
-                if not found:
+                if found < FORMAT_VERSION:
                     database.executescript(_SCHEMA)
                 yield database
         except sqlite3.Error as error:
@@ -90,8 +96,8 @@ class Worklist:
         """Forget slides and their results. The slides' own files are left alone."""
         for path in paths:
             with self._database() as database:
-                database.execute("DELETE FROM slides WHERE path = ?", (str(path),))
-                database.execute("DELETE FROM results WHERE path = ?", (str(path),))
+                for table in ("slides", "results", "organs"):
+                    database.execute(f"DELETE FROM {table} WHERE path = ?", (str(path),))
             shutil.rmtree(self._folder / _key(str(path)), ignore_errors=True)
 
     def set_mpp(self, path: Path, mpp: float | None) -> None:
@@ -99,15 +105,26 @@ class Worklist:
         with self._database() as database:
             database.execute("UPDATE slides SET mpp = ? WHERE path = ?", (mpp, str(path)))
 
+    def set_organ(self, paths: Sequence[Path], organ: str | None) -> None:
+        self.add(paths)
+        with self._database() as database:
+            rows = [(str(path), organ) for path in paths]
+            database.executemany("INSERT OR REPLACE INTO organs VALUES (?, ?)", rows)
+
     def entries(self, card: ModelCard, only: Path | None = None) -> list[Entry]:
         """The slides in the order they were added, each with its result under this model."""
         query = """
-            SELECT slides.path, name, slides.mpp, stamp, scores, descriptors FROM slides
-            LEFT JOIN results ON results.path = slides.path AND model = :model
-                AND results.mpp IS slides.mpp
+            SELECT slides.path, name, slides.mpp, organ, ours.stamp, ours.scores,
+                old.stamp, old.scores
+            FROM slides LEFT JOIN organs ON organs.path = slides.path
+            LEFT JOIN results AS ours ON ours.path = slides.path AND ours.model = :model
+                AND ours.mpp IS slides.mpp
+            LEFT JOIN results AS old ON old.path = slides.path AND old.model = :old
+                AND old.mpp IS slides.mpp
             WHERE :only IS NULL OR slides.path = :only ORDER BY slides.rowid"""
+        old = _OLD_STARTER_KEY if card.name == STARTER_NAME else None
         with self._database() as database:
-            wanted = {"model": _model_key(card), "only": only and str(only)}
+            wanted = {"model": _model_key(card), "old": old, "only": only and str(only)}
             rows = database.execute(query, wanted).fetchall()
         return [_entry(*row) for row in rows]
 
@@ -122,8 +139,9 @@ class Worklist:
         if listed.is_finished and (result.is_partial or result.status == Status.FAILED):
             return
         result = replace(result, name=listed.name)
-        write_result(result, self._result_file(entry.path, card))
-        rows = (json.dumps(score_row(result)), json.dumps(descriptor_row(result)))
+        write_result(result, self._result_file(entry.path, _model_key(card)))
+        lasting = tuple(note for note in result.notes if note.code not in CALL_CODES)
+        rows = map(json.dumps, (score_row(replace(result, notes=lasting)), descriptor_row(result)))
         with self._database() as database:
             database.execute(
                 "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
@@ -133,20 +151,36 @@ class Worklist:
     def result(self, entry: Entry, card: ModelCard) -> Prediction | None:
         if entry.scores is None or entry.scores["status"] == Status.FAILED:
             return None
-        return read_result(self._result_file(entry.path, card))
+        return self._read(entry, _model_key(card))
 
-    def _result_file(self, path: Path, card: ModelCard) -> Path:
-        return self._folder / _key(str(path)) / f"{_model_key(card)}.h5"
+    def old_starter_result(self, entry: Entry) -> Prediction | None:
+        return self._read(entry, _OLD_STARTER_KEY) if entry.has_old_starter_result else None
+
+    def _read(self, entry: Entry, model_key: str, *, with_tiles: bool = True) -> Prediction:
+        result = read_result(self._result_file(entry.path, model_key), with_tiles=with_tiles)
+        return for_organ(result, entry.organ)
+
+    def _result_file(self, path: Path, model_key: str) -> Path:
+        return self._folder / _key(str(path)) / f"{model_key}.h5"
 
     def export(self, card: ModelCard, out: Path) -> int:
-        """Write both tables for every slide that has a result, and return how many those are."""
+        """Write both tables for every slide that has a result, and return how many those are.
+
+        Results of the old starter get tables of their own, in a subfolder.
+        """
         entries = self.entries(card)
-        scores = [entry.scores for entry in entries if entry.scores]
-        if not scores:
+        current = [entry for entry in entries if entry.scores]
+        old = [entry for entry in entries if entry.has_old_starter_result]
+        if not current and not old:
             raise TiraError("No slide in the worklist has a result with this model yet.")
-        write_rows(scores, out / SCORES_FILE)
-        write_rows((e.descriptors for e in entries if e.descriptors), out / DESCRIPTORS_FILE)
-        return len(scores)
+        self._write_tables(current, _model_key(card), out)
+        self._write_tables(old, _OLD_STARTER_KEY, out / OLD_STARTER_FOLDER)
+        return len({entry.path for entry in current + old})
+
+    def _write_tables(self, entries: list[Entry], model_key: str, out: Path) -> None:
+        if results := [self._read(entry, model_key, with_tiles=False) for entry in entries]:
+            write_rows(map(score_row, results), out / SCORES_FILE)
+            write_rows(map(descriptor_row, results), out / DESCRIPTORS_FILE)
 
     def recent_models(self) -> list[str]:
         """Model folders, the last used first. An empty name is the starter model."""
@@ -160,11 +194,14 @@ class Worklist:
 
 
 def _entry(
-    path: str, name: str, mpp: float | None, stamp: str | None, scores: str | None, descriptors: str
+    path: str, name: str, mpp: float | None, organ: str | None, *stored: str | None
 ) -> Entry:
-    if scores is None or has_changed(Path(path), stamp):
-        return Entry(Path(path), name, mpp)
-    return Entry(Path(path), name, mpp, json.loads(scores), json.loads(descriptors))
+    """`stored` is the stamp and the row of the model's result, and then of the old starter's."""
+    ours, old = (
+        None if row is None or has_changed(Path(path), stamp) else json.loads(row)
+        for stamp, row in (stored[:2], stored[2:])
+    )
+    return Entry(Path(path), name, mpp, ours, organ, bool(old and old["status"] != Status.FAILED))
 
 
 def _key(text: str) -> str:

@@ -21,6 +21,7 @@ from .models.folder import Model as Model
 from .models.folder import load_model as load_model
 from .models.folder import load_tissue_model as load_tissue_model
 from .models.folder import save_tissue_model as save_tissue_model
+from .notes import Note as Note
 from .prediction.pipeline import Watch as Watch
 from .prediction.pipeline import predict as predict
 from .prediction.result import Prediction as Prediction
@@ -30,6 +31,7 @@ from .prediction.scoring import score_bag as score_bag
 from .progress import Progress as Progress
 from .slides.region import Region as Region
 from .slides.region import read_region as read_region
+from .slides.region import read_tumor as read_tumor
 from .study.runner import run_study as run_study
 from .topology.descriptors import describe as describe
 from .training.data import TrainingData as TrainingData

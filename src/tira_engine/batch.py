@@ -32,6 +32,7 @@ from tira_engine.prediction.result import Prediction, TileMaps, failure
 from tira_engine.prediction.result_file import RESULT_FILE
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.quality import Flaw
+from tira_engine.slides.region import Region
 
 _SUMMARY_EVERY_S = 10.0
 # In a folder of thousands, the tables wait this many times their own cost.
@@ -78,6 +79,8 @@ class PredictJob:
     options: EmbedOptions = field(default_factory=EmbedOptions)
     min_tumor_mm2: float | None = None
     from_bounds_origin: bool = True
+    tumor: Region | None = None
+    organ: str | None = None
 
     def model(self) -> Model:
         """Each worker loads its own."""
@@ -86,11 +89,18 @@ class PredictJob:
     def run(self, item: Input, watch: Watch | None = None) -> Prediction:
         """Score one input and write its folder. Returns the result without its tiles."""
         card = self.card.model_dump_json()
-        stamp = _stamp(item, self.options, card, self.min_tumor_mm2, self.from_bounds_origin)
+        stated = (self.min_tumor_mm2, self.tumor and self.tumor.identity(), self.organ)
+        stamp = _stamp(item, self.options, card, stated, self.from_bounds_origin)
         result = finished_result(self.out, item.name, stamp)
         if result is None or not _is_lasting(result.tiling):
             result = predict(
-                item, self.model(), self.options, min_tumor_mm2=self.min_tumor_mm2, watch=watch
+                item,
+                self.model(),
+                self.options,
+                min_tumor_mm2=self.min_tumor_mm2,
+                tumor=self.tumor,
+                organ=self.organ,
+                watch=watch,
             )
             write_slide_folder(
                 result,
@@ -99,7 +109,7 @@ class PredictJob:
                 use_cache=self.options.use_cache,
                 stamp=stamp,
             )
-        tiling = Tiling(result.tiling.count, result.tiling.total, slide=result.tiling.slide)
+        tiling = replace(result.tiling, xy_px=None, xy_um=None)
         return replace(result, tiling=tiling, maps=TileMaps())
 
     def failed(self, item: Input, error: TiraError) -> Prediction:

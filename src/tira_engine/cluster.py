@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tira_engine.errors import TiraError, explain
+from tira_engine.errors import TiraError, portable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -71,7 +71,7 @@ def _attempt(work: Callable[[T], R], item: T) -> R | TiraError:
     except Exception as error:
         if os.environ.get("TIRA_DEBUG"):
             raise
-        return TiraError(explain(error))
+        return portable(error)
 
 
 def _spread(client: Any, work: Callable[[T], Any], items: Sequence[T]) -> Iterator[tuple[T, Any]]:

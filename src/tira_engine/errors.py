@@ -2,6 +2,8 @@
 
 import errno
 
+from tira_engine.notes import Note
+
 _ADVICE = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and run it again."),
     **dict.fromkeys(
@@ -12,15 +14,21 @@ _ADVICE = {
 
 
 class TiraError(Exception):
-    """A failure that can be shown to the user as it is."""
+    """A failure that can be shown to the user as it is. `code` names its kind in tables."""
+
+    code = "error"
 
 
 class SlideError(TiraError):
     """A slide or an image cannot be read."""
 
+    code = "unreadable"
+
 
 class ResolutionError(SlideError):
     """A slide's microns per pixel are missing or cannot be believed."""
+
+    code = "unknown_resolution"
 
     def __init__(self, problem: str) -> None:
         super().__init__(problem)
@@ -36,9 +44,13 @@ class ResolutionError(SlideError):
 class DamagedFileError(TiraError):
     """One of our own files cannot be read whole."""
 
+    code = "unreadable"
+
 
 class UnstatedRecipeError(TiraError):
     """Another tool's feature file does not say how it was made, and nor has the user."""
+
+    code = "unstated_recipe"
 
     def __init__(self, name: str, layout: str, missing: list[str]) -> None:
         super().__init__(name, layout, missing)
@@ -55,9 +67,34 @@ class UnstatedRecipeError(TiraError):
 class NotAssessableError(TiraError):
     """The input is readable, but no honest score can be given for it."""
 
+    def __init__(self, code: str, text: str) -> None:
+        super().__init__(code, text)
+        self.code, self.text = code, text
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class OtherRecipeError(TiraError):
+    """Features were not made the way that a model, or the rest of a cohort, needs."""
+
+    code = "other_recipe"
+
 
 class CancelledError(TiraError):
     """The user stopped the work before it had anything to show."""
+
+
+def note_of(error: BaseException) -> Note:
+    """An error of any kind as the reason for a missing score."""
+    return Note(error.code if isinstance(error, TiraError) else TiraError.code, explain(error))
+
+
+def portable(error: BaseException) -> TiraError:
+    """An error's code and message alone, which can be sent from one process to another."""
+    plain = TiraError(explain(error))
+    plain.code = note_of(error).code
+    return plain
 
 
 def explain(error: BaseException) -> str:

@@ -22,4 +22,4 @@ TISSUES = (
     TissueClass("TUM", "Tumor", "#d7191c"),
 )
 CODES = tuple(tissue.code for tissue in TISSUES)
-LYM, STR, TUM = (CODES.index(code) for code in ("LYM", "STR", "TUM"))
+LYM, MUC, STR, TUM = (CODES.index(code) for code in ("LYM", "MUC", "STR", "TUM"))

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import shapely
 import tifffile
-from helpers import as_ihc, bag_of, lattice, write_pyramid, write_svs, write_tiff
+from helpers import as_ihc, bag_of, damage, lattice, write_pyramid, write_svs, write_tiff
 from PIL import Image, ImageDraw, ImageFilter
 
 from tira_engine import (
@@ -162,7 +162,8 @@ def test_a_cached_region_does_not_bias_a_later_sample(slide, model):
 
 def test_the_sampling_interval_covers_the_final_score(model, slide_bag):
     rng = np.random.default_rng(0)
-    bag = bag_of(rng.choice(slide_bag.features, 1500), slide_bag.recipe)
+    rows = np.sort(rng.choice(slide_bag.tiling.count, 1500))
+    bag = bag_of(slide_bag.features[rows], slide_bag.recipe)
     final = score_bag(bag, model).scores["msi"].probability
     draws = [restrict(bag, EmbedOptions(max_tiles=128, seed=seed)) for seed in range(100)]
     scores = [score_bag(draw, model).scores["msi"] for draw in draws]
@@ -210,11 +211,11 @@ def test_what_cannot_be_scored_gets_a_reason_and_no_score(
 
 
 def test_too_little_tumor_gives_a_tissue_map_but_no_score(model, class_features, slide_bag):
-    features = np.concatenate([class_features["STR"], class_features["TUM"][20:30]])
+    features = np.concatenate([class_features["TUM"][20:38], class_features["STR"]])
     bag = bag_of(features, slide_bag.recipe)
     result = score_bag(bag, model)
     assert (result.status, result.maps.attention) == (Status.NOT_ASSESSABLE, None)
-    assert "the limit is 0.25 mm2" in result.notes[0]
+    assert (result.reason, result.notes[0].values["min_tumor_mm2"]) == ("no_tumor", 0.25)
     assert result.descriptors["stromal_abundance"] > 0.7
     assert score_bag(bag, model, min_tumor_mm2=0.05).status == Status.OK
 
@@ -247,17 +248,6 @@ def test_blur_is_left_out(scene, model, tmp_path):
     result = predict(write_tiff(tmp_path / "a.tif", np.asarray(image)), model)
     expected = [[x, y, Flaw.BLUR] for y in (1120, 1344) for x in (1120, 1344, 1568)]
     assert result.tiling.flawed.tolist() == expected
-
-
-def damage(path, tiles, page=0):
-    with tifffile.TiffFile(path) as tiff:
-        spans = [
-            (tiff.pages[page].dataoffsets[i], tiff.pages[page].databytecounts[i]) for i in tiles
-        ]
-    with path.open("r+b") as file:
-        for offset, count in spans:
-            file.seek(offset)
-            file.write(bytes(count))
 
 
 @pytest.mark.parametrize("through_openslide", [False, True])

@@ -1,26 +1,19 @@
 """What users stored with an earlier release must open whole. The examples are never rewritten."""
 
 import json
-import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import read_csv, tira, unpacked
 
 from napari_tira.worklist import Worklist
 from tira_engine import load_model, load_tissue_model, read_bag, read_result, score_bag
 from tira_engine.models.card import FORMAT_VERSION
 
 
-def unpacked(version, folder):
-    with zipfile.ZipFile(Path(__file__).parents[1] / "stored" / f"format-{version}.zip") as archive:
-        archive.extractall(folder)
-    return folder
-
-
 @pytest.fixture
 def stored(tmp_path):
-    return unpacked(1, tmp_path)
+    return unpacked("format-1", tmp_path)
 
 
 def test_a_stored_model_scores_a_stored_feature_file_as_it_did(stored):
@@ -46,7 +39,7 @@ def test_a_stored_worklist_still_has_its_results(stored):
 
 
 def test_a_stored_model_of_other_tools_features_scores_as_it_did(tmp_path):
-    stored = unpacked(2, tmp_path)
+    stored = unpacked("format-2", tmp_path)
     model, bag = load_model(stored / "model"), read_bag(stored / "features.h5")
     expected = json.loads((stored / "expected.json").read_text())["msi_folds"]
     for result in (read_result(stored / "result.h5"), score_bag(bag, model)):
@@ -55,8 +48,35 @@ def test_a_stored_model_of_other_tools_features_scores_as_it_did(tmp_path):
     assert (model.card.statement.layouts, len(model.card.foreign.signature)) == (("STAMP",), 48)
 
 
+def test_a_stored_steady_model_and_its_result_and_worklist_open_whole(tmp_path):
+    stored = unpacked("format-3", tmp_path)
+    model, then = load_model(stored / "model"), read_result(stored / "result.h5")
+    now = score_bag(read_bag(stored / "features.h5"), model, organ="gastric")
+    assert now.scores["msi"].folds == pytest.approx(then.scores["msi"].folds, abs=1e-5)
+    assert (model.card.is_steady, model.card.tissue.tells_adenoma) == (True, True)
+    assert (then.organ, then.scores["msi"].no_call) == ("gastric", "zero-shot")
+    assert [note.code for note in then.notes] == [note.code for note in now.notes]
+    assert np.array_equal(now.maps.tumor, then.maps.tumor)
+    (entry,) = (worklist := Worklist(stored / "worklist")).entries(model.card)
+    assert worklist.result(entry, model.card).scores == then.scores
+
+
+def test_the_old_starters_files_open_and_its_features_are_refused_with_advice(tmp_path):
+    stored = unpacked("old-starter", tmp_path)
+    result = read_result(stored / "out" / "example" / "result.h5")
+    assert (result.status, result.model.name) == ("ok", "starter")
+    assert result.notes[-1].code == "old_starter"
+    assert read_bag(stored / "features.h5").recipe.encoder == "dinov2-small-b8"
+    done = tira("predict", stored / "features.h5", "--out", stored / "out")
+    assert "Embed again with --encoder dinov2-small-fields" in done.output
+    table = read_csv(stored / "out" / "scores.csv").set_index("slide")
+    assert table["reason"].fillna("").to_dict() == {"features": "other_recipe", "example": ""}
+    assert table["model"].to_dict() == {"features": "starter-2", "example": "starter"}
+    assert "old starter" in table.loc["example", "notes"]
+
+
 def test_the_newest_model_format_has_an_example(tmp_path):
     assert (
-        load_model(unpacked(FORMAT_VERSION, tmp_path) / "model").card.format_version
+        load_model(unpacked(f"format-{FORMAT_VERSION}", tmp_path) / "model").card.format_version
         == FORMAT_VERSION
     )

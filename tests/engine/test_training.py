@@ -50,7 +50,7 @@ def test_the_planted_signal_is_learnt_and_the_card_reports_the_out_of_fold_score
 
 def test_each_patient_is_scored_by_the_fold_that_did_not_see_them(model, model_dir, cohort_dir):
     for row in read_csv(model_dir / "out_of_fold.csv").head(8).itertuples():
-        result = score_bag(read_bag(cohort_dir / f"{row.slide}.h5"), model)
+        result = score_bag(read_bag(cohort_dir / f"{row.slide}.h5"), model, min_tumor_mm2=0.1)
         assert result.scores["msi"].folds[row.fold - 1] == pytest.approx(row.msi, abs=1e-3)
 
 
@@ -123,7 +123,7 @@ def test_the_cap_and_the_bag_size_are_seeded_draws(model, slide_bag, tmp_path):
     capped = store.BagStore(tmp_path, model.adapter, TrainSettings(max_tiles=50))
     equal = store.BagStore(tmp_path, model.adapter, TrainSettings(bag_size=5))
     for bags in (capped, equal):
-        bags.add("a", views)
+        bags.add("a", store.PooledTiles(views, np.arange(views.shape[1])))
     assert (len(capped.for_training("a")), len(equal.for_training("a"))) == (50, 5)
     assert torch.equal(equal.for_scoring("a"), equal.for_scoring("a"))
     shifted = [equal.for_training("a")[:, :48].abs().amax(1) > 100 for _ in range(30)]
@@ -193,6 +193,42 @@ def test_train_tissue_reads_a_zip_and_finds_classes_by_name(
     assert not found[:, CODES.index("ADI")].any()
     (tmp_path / "odd" / "tumour").mkdir(parents=True)
     assert "It has tumour" in tira("train-tissue", tmp_path / "odd", "--out", tmp_path / "u").output
+
+
+def test_a_folder_may_name_several_classes_and_hold_feature_files(
+    encoder, class_features, slide_bag, tmp_path
+):
+    stroma = class_features["STR"]
+    parts = class_features | {"STR": stroma[::2], "NOT-TUM": stroma[1::2], "STR+MUS": stroma[::3]}
+    for label, rows in (parts | {"ade": class_features["TUM"] + 1}).items():
+        (tmp_path / "set" / label).mkdir(parents=True)
+        write_bag(bag_of(rows, slide_bag.recipe), tmp_path / "set" / label / "a.h5")
+    done = tira("train-tissue", tmp_path / "set", "--encoder", STAND_IN, "--out", tmp_path / "t")
+    assert done.exit_code == 0, done.output
+    classifier, tumor = load_tissue_model(tmp_path / "t").classifier, class_features["TUM"]
+    found = classifier.probabilities(stroma[1::2])
+    assert np.mean(found.argmax(axis=1) == CODES.index("STR")) > 0.8
+    assert not found[:, CODES.index("MUS")].any()
+    assert (classifier.probabilities(tumor + 1).argmax(axis=1) == CODES.index("TUM")).all()
+    assert (
+        classifier.adenoma_chances(tumor).max() < 0.5 < classifier.adenoma_chances(tumor + 1).min()
+    )
+
+
+def test_steadying_damps_what_views_change_and_is_saved(training_data, cohort_dir, tmp_path):
+    rng, features = np.random.default_rng(0), shutil.copytree(cohort_dir, tmp_path / "features")
+    scale = read_bag(features / "P00.h5").features.std(axis=0)
+    stain, other = (scale * rng.choice([-1, 1], (2, len(scale)))).astype(np.float32)
+    for path in features.glob("*.h5"):
+        bag = read_bag(path)
+        write_bag(replace(bag, views=np.stack([bag.features + stain, bag.features - stain])), path)
+    cohort = gather_cohort([features], read_labels(features / "labels.csv"))
+    settings = replace(QUICK, standardize=True, steady=5, reference="none")
+    adapter = train(replace(training_data, cohort=cohort), tmp_path / "m", settings).adapter
+    moves = adapter.residual(torch.tensor(np.stack([stain, other]))) - adapter.residual(
+        torch.zeros(48)
+    )
+    assert moves[0].norm() < 0.2 * moves[1].norm()
 
 
 def edit_card(folder, **changes):

@@ -1,6 +1,9 @@
+import shutil
 import subprocess
 import sys
 
+import numpy as np
+import pytest
 from helpers import read_csv, tira
 from PIL import Image
 
@@ -17,9 +20,10 @@ def test_without_a_display_the_demo_writes_results_and_a_picture(scene, tmp_path
     assert str(tmp_path / "overlays.png") in done.output
     with Image.open(tmp_path / "overlays.png") as picture:
         assert picture.width > 3 * picture.height
-    row = read_csv(tmp_path / "descriptors.csv").iloc[0]
-    shares = ["tumor_abundance", "stromal_abundance", "lymphocyte_abundance", "interface_fraction"]
-    assert (row[shares] > 0.04).all()
+    row = read_csv(tmp_path / "scores.csv").iloc[0]
+    assert (row["status"], row["outlined"]) == ("ok", 1)
+    drawn_mm2 = np.mean(synthetic.layout(*scene.shape[1::-1]) == synthetic.TUMOR) * 2.15 * 1.75
+    assert row["tumor_mm2"] == pytest.approx(drawn_mm2, rel=0.15)
     assert "no display" in tira("view").output
 
 
@@ -38,6 +42,7 @@ from napari_tira.cli import app
 from napari_tira.widgets.exporting import ExportButtons
 ExportButtons._done = lambda *_: napari.current_viewer().close()
 app()"""
+    slide = shutil.copy(slide, tmp_path / "synthetic-slide.tiff")
     command = [sys.executable, "-c", program, "demo", slide, "--out", tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (done.returncode, "Traceback" in done.stderr) == (0, False), done.stderr

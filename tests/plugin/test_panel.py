@@ -19,6 +19,8 @@ from superqt.utils._ensure_thread import CallCallable
 from tira_engine import predict
 from tira_engine.encoders import runtime
 
+TUMOR = shapely.box(1120, 896, 2464, 2240)
+
 
 @pytest.fixture
 def gate(monkeypatch):
@@ -49,12 +51,16 @@ def test_clicking_predict_gives_the_command_lines_numbers(
     pick(monkeypatch, slide)
     panel.slide.open_button.click()
     window.settle()
+    (outline := tmp_path / "tumor.geojson").write_text(json.dumps(mapping(TUMOR)))
+    pick(monkeypatch, outline)
+    panel.region_tools.import_outline_button.click()
     window.qtbot.mouseClick(panel.predict_button, Qt.MouseButton.LeftButton)
     window.settle()
     pick(monkeypatch, tmp_path)
     panel.exports.csv.click()
     window.settle()
-    assert tira("predict", slide, "--out", tmp_path / "cli", "--no-cache").exit_code == 0
+    call = ("predict", slide, "--tumor", outline, "--no-cache")
+    assert tira(*call, "--out", tmp_path / "cli").exit_code == 0
     for name in ("scores.csv", "descriptors.csv", "drawn/tiles.csv"):
         assert (tmp_path / "drawn TIRA" / name).read_text() == (tmp_path / "cli" / name).read_text()
     row = read_csv(tmp_path / "cli" / "scores.csv").iloc[0]
@@ -71,7 +77,6 @@ def test_clicking_predict_gives_the_command_lines_numbers(
     layers = window.session.overlays.layers
     assert np.isfinite(layers["attention"].data).any()
     assert len(np.unique(layers["tissue"].data)) > 3
-    assert len(layers["interface"].data)
     assert window.viewer.canvas.overlays.scale_bar.visible
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import as_ihc, read_csv, tira, write_pyramid, write_tiff
-from PIL import Image
+from PIL import Image, ImageFilter
+from scipy.special import logit
 from scipy.stats import spearmanr
 from skimage.data import immunohistochemistry
 
-from tira_engine import EmbedOptions, Status, load_model, predict
+from tira_engine import EmbedOptions, Status, Watch, load_model, predict
 from tira_engine.encoders.augment import restain
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.slide import Box
@@ -45,31 +46,59 @@ def test_the_colon_slides_tissue_map_follows_its_anatomy(real_data, tmp_path):
     assert read_csv(tmp_path / "scores.csv").loc[0, "status"] == "ok"
     tiles = read_csv(tmp_path / slide.stem / "tiles.csv")
     assert 3800 < len(tiles) < 4400
+    is_invasive = tiles["y"] > 7500 - 0.2 * tiles["x"]
+    assert tiles["attention"][is_invasive].sum() > 0.5
     places = {
         "TUM": (3500, 2000),
         "NORM": (11500, 5300),
-        "LYM": (11000, 6700),
+        "LYM": (11150, 6650),
         "MUC": (7000, 11000),
         "MUS": (10000, 14300),
         "ADI": (11600, 17500),
     }
     for tissue, (x, y) in places.items():
-        near = tiles[np.hypot(tiles["x"] + 111 - x, tiles["y"] + 111 - y) < 450]
+        near = tiles[np.hypot(tiles["x"] + 111 - x, tiles["y"] + 111 - y) < 300]
         assert near["tissue"].mode()[0] == tissue
 
 
-def test_a_biopsy_from_another_laboratory_is_scored_and_its_glass_is_not(real_data, starter):
+def test_a_gastric_carcinoma_is_scored_and_its_glass_is_not(real_data, starter):
     result = predict(real_data / "slides" / "gastric-biopsy.tiff", starter)
     assert result.status == Status.OK
     assert 450 < result.tiling.count < 600
     assert not len(result.tiling.flawed)
 
 
+@pytest.mark.parametrize("name", ["erosive-gastritis", "colon-hamartoma"])
+def test_a_benign_biopsy_gets_no_score_at_any_time(real_data, starter, name):
+    results = []
+    watch = Watch(on_provisional=results.append)
+    results.append(predict(real_data / "slides" / "benign" / f"{name}.tiff", starter, watch=watch))
+    assert {(result.reason, len(result.scores)) for result in results} == {("no_tumor", 0)}
+    assert results[-1].descriptors["tumor_abundance"] < 0.1
+
+
+def test_an_adenoma_alone_gets_a_score_but_no_call(plain_scan):
+    assert plain_scan.scores["msi"].verdict == "no call (adenoma)"
+
+
+def test_turning_blur_a_cast_and_a_gamma_barely_move_the_logit(tumor_field, starter, tmp_path):
+    scans = (
+        tumor_field,
+        np.rot90(tumor_field),
+        np.asarray(Image.fromarray(tumor_field).filter(ImageFilter.GaussianBlur(1))),
+        (tumor_field * [1, 0.95, 0.85]).astype(np.uint8),
+        (255 * (tumor_field / 255) ** 1.25).astype(np.uint8),
+    )
+    results = [predict(write_tiff(tmp_path / "a.tif", rgb), starter) for rgb in scans]
+    logits = logit([result.scores["msi"].probability for result in results])
+    assert np.abs(logits - logits[0]).max() <= 0.2
+
+
 def test_every_format_is_scored_or_refused_for_the_right_reason(real_data, tmp_path):
     assert tira("predict", real_data / "slides" / "formats", "--out", tmp_path).exit_code == 1
     notes = read_csv(tmp_path / "scores.csv").set_index("slide")["notes"]
     reasons = {
-        "CMU-1-Small-Region": "Too little tumor",
+        "CMU-1-Small-Region": "No tumor",
         "CMU-1-Small-Region.jpeg": "claims 0.00499",
         "CMU-1-Small-Region.webp": "claims 0.00499",
         "XYC-bfconvert-jpeg.ome": "does not record",

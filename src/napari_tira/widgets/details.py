@@ -9,6 +9,9 @@ from napari_tira.widgets.parts import SMALL_STYLE, button, label, row, stack
 from tira_engine.export.report import readable_descriptors
 from tira_engine.topology.names import MEASURES
 
+_OUTLINE_TIP = "What you outline is taken as the tumor, and nothing else is pooled."
+_IMPORT_TIP = "QuPath annotations of class Tumor, or of no class, as GeoJSON."
+
 
 class RegionTools(QWidget):
     def __init__(self, session: Session) -> None:
@@ -20,14 +23,22 @@ class RegionTools(QWidget):
             button("Import…", self._import, "Annotations exported from QuPath as GeoJSON."),
             button("Clear", session.clear_region),
         )
-        hint = label("Choose Include or Exclude, then drag around the tissue.", SMALL_STYLE)
-        stack(self, buttons, hint)
+        self.outline_button = button(
+            "Outline tumor", lambda: session.regions.draw("Tumor", session.mpp), _OUTLINE_TIP
+        )
+        self.import_outline_button = button(
+            "Import outline…", lambda: self._import(is_tumor=True), _IMPORT_TIP
+        )
+        hint = label("Choose Include, Exclude or Outline tumor, then drag around it.", SMALL_STYLE)
+        stack(self, buttons, row(self.outline_button, self.import_outline_button), hint)
 
-    def _import(self) -> None:
+    def _import(self, *, is_tumor: bool = False) -> None:
         kinds = "GeoJSON (*.geojson *.json *.gz *.zip)"
         path, _ = QFileDialog.getOpenFileName(self, "Import QuPath annotations", "", kinds)
         if path:
-            self._session.attempt(lambda: self._session.import_region(Path(path)))
+            self._session.attempt(
+                lambda: self._session.import_region(Path(path), is_tumor=is_tumor)
+            )
 
 
 class DescriptorTable(QWidget):

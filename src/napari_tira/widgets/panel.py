@@ -13,10 +13,12 @@ from napari_tira.widgets.exporting import ExportButtons
 from napari_tira.widgets.features import FeatureChooser
 from napari_tira.widgets.gallery import Gallery
 from napari_tira.widgets.maps import MapsView
+from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import ERROR_STYLE, Folded, button, column, label, row, show_text
 from napari_tira.widgets.progress import JobProgress
 from napari_tira.widgets.scores import ScoresView
 from napari_tira.widgets.worklist import WorklistPage
+from tira_engine.models.withdrawn import OLD_STARTER_ID
 
 _WIDTH_PX = 372
 
@@ -35,9 +37,16 @@ class TiraPanel(QWidget):
         self.message = label()
         self.scores, self.maps, self.gallery = ScoresView(), MapsView(session), Gallery(session)
         self.descriptors, self.exports = DescriptorTable(session), ExportButtons(session)
+        self.organ = OrganChooser("Organ", lambda o: session.attempt(lambda: session.set_organ(o)))
+        self.region_tools = RegionTools(session)
+        self.outline_button = button("Outline the tumor", self._outline)
+        self.old_result_button = button(
+            "Show the old starter's result",
+            lambda: session.attempt(session.show_old_starter_result),
+        )
         self.sections = {
             "tiles": Folded("Top tiles", self.gallery),
-            "region": Folded("Region", RegionTools(session)),
+            "region": Folded("Region and tumor outline", self.region_tools),
             "descriptors": Folded("Descriptors", self.descriptors),
         }
         self.worklist = WorklistPage(session)
@@ -58,7 +67,8 @@ class TiraPanel(QWidget):
         layout = QVBoxLayout(content)
         layout.setContentsMargins(0, 0, 2, 0)
         layout.setSpacing(4)
-        for widget in (self.scores, self.maps, *self.sections.values()):
+        scores = (self.scores, self.outline_button, self.organ)
+        for widget in (*scores, self.maps, *self.sections.values(), self.old_result_button):
             layout.addWidget(widget)
         layout.addStretch()
         layout.addWidget(self.model)
@@ -90,6 +100,10 @@ class TiraPanel(QWidget):
                 return
         self.session.predict()
 
+    def _outline(self) -> None:
+        self.sections["region"].set_open(True)
+        self.region_tools.outline_button.click()
+
     def _stop(self) -> None:
         self.session.opening.stop()
         self.session.predicting.stop()
@@ -110,6 +124,13 @@ class TiraPanel(QWidget):
         # Once there is something to keep, ending the run no longer throws anything away.
         self.stop_button.setText("Stop" if is_running and result else "Cancel")
         self.scores.show_result(result, is_running=is_running)
+        self.outline_button.setVisible(bool(result and result.reason == "no_tumor" and not is_busy))
+        self.organ.setVisible(session.entry is not None)
+        self.organ.show_organ(session.entry.organ if session.entry else None)
+        has_old = bool(session.entry and session.entry.has_old_starter_result)
+        self.old_result_button.setVisible(
+            has_old and not (result and result.model.id == OLD_STARTER_ID)
+        )
         self.sections["tiles"].setVisible(bool(result and result.scores))
         self.sections["region"].setVisible(session.opened is not None)
         self.sections["descriptors"].setVisible(bool(result and result.descriptors))

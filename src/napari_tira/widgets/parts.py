@@ -82,11 +82,11 @@ class Folded(QWidget):
     def __init__(self, title: str, content: QWidget) -> None:
         super().__init__()
         self._title, self._content = title, content
-        self.heading = button("", lambda: self._set_open(content.isHidden()))
+        self.heading = button("", lambda: self.set_open(content.isHidden()))
         self.heading.setStyleSheet("text-align: left; background: transparent; padding: 2px;")
         stack(self, self.heading, content)
-        self._set_open(False)
+        self.set_open(False)
 
-    def _set_open(self, is_open: bool) -> None:
+    def set_open(self, is_open: bool) -> None:
         self._content.setVisible(is_open)
         self.heading.setText(f"{'▾' if is_open else '▸'} {self._title}")

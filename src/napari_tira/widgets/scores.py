@@ -4,12 +4,21 @@ from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
-from napari_tira.widgets.parts import CAUTION_STYLE, SMALL_STYLE, label, row, show_text, stack
+from napari_tira.widgets.parts import (
+    CAUTION_STYLE,
+    ERROR_STYLE,
+    SMALL_STYLE,
+    label,
+    row,
+    show_text,
+    stack,
+)
 from tira_engine.prediction.result import Prediction, Score
 from tira_engine.tasks import TASKS
 
 _ACCENT = "#2f8fff"
 _MARGIN_PX = 4
+_SHOWN_ELSEWHERE = ("partial", "old_starter", "organ_assumed")
 
 
 class Gauge(QWidget):
@@ -31,7 +40,8 @@ class Gauge(QWidget):
         painter.fillRect(self._span(0, 1), _faded(ink, 35))
         if self.score.interval:
             painter.fillRect(self._span(*self.score.interval), _faded(QColor(_ACCENT), 100))
-        painter.fillRect(QRectF(self._x(self.score.cut) - 0.75, 0, 1.5, 16), ink)
+        if not self.score.no_call:
+            painter.fillRect(QRectF(self._x(self.score.cut) - 0.75, 0, 1.5, 16), ink)
         painter.setBrush(_faded(ink, 170))
         for fold in self.score.folds:
             painter.drawEllipse(QPointF(self._x(fold), 8), 2.5, 2.5)
@@ -70,7 +80,8 @@ class ScoresView(QWidget):
         super().__init__()
         self.state, self.notes = label(style=CAUTION_STYLE), label(style=SMALL_STYLE)
         self.cards = {task: ScoreCard() for task in TASKS}
-        stack(self, self.state, *self.cards.values(), self.notes)
+        self.withdrawn = label(style=ERROR_STYLE)
+        stack(self, self.withdrawn, self.state, *self.cards.values(), self.notes)
 
     def show_result(self, result: Prediction | None, *, is_running: bool) -> None:
         self.setVisible(result is not None)
@@ -78,11 +89,14 @@ class ScoresView(QWidget):
             card.show_score(result.scores.get(task) if result else None)
         show_text(self.state, _state(result, is_running) if result else "")
         notes = result.notes[0 if result.scores else 1 :] if result else ()
-        show_text(self.notes, "\n".join(note for note in notes if not note.startswith("Partial")))
+        show_text(self.withdrawn, "".join(note for note in notes if note.code == "old_starter"))
+        show_text(self.notes, "\n".join(n for n in notes if n.code not in _SHOWN_ELSEWHERE))
 
 
 def _state(result: Prediction, is_running: bool) -> str:
     tiles = f"{result.tiling.count:,} of {result.tiling.total:,} tiles"
+    if is_running and result.reason == "no_tumor":
+        return f"Looking for tumor: none found in {tiles}."
     if not result.scores:
         return f"{'No score yet' if is_running else 'Not assessable'}. {result.notes[0]}"
     if not result.is_partial:

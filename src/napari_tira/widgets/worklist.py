@@ -11,20 +11,27 @@ from qtpy.QtWidgets import QFileDialog, QHeaderView, QTreeWidget, QTreeWidgetIte
 from napari_tira.jobs import Job
 from napari_tira.session import Session
 from napari_tira.widgets.exporting import new_folder
+from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, plain_tip, row, stack
 from napari_tira.widgets.progress import JobProgress
 from napari_tira.worklist import Entry
 from tira_engine.bags.inputs import find_inputs
+from tira_engine.models.card import ModelCard
+from tira_engine.organs import is_zero_shot
 from tira_engine.tasks import TASKS
 
 
 class EntryItem(QTreeWidgetItem):
     """Sorts by the score itself, with unscored slides lowest."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: Entry, card: ModelCard) -> None:
         scores = entry.scores or {}
         values = [scores.get(task, math.nan) for task in TASKS]
-        texts = [entry.name, *("" if math.isnan(v) else f"{v:.2f}" for v in values), _state(entry)]
+        texts = [
+            entry.name,
+            *("" if math.isnan(v) else f"{v:.2f}" for v in values),
+            _state(entry, card),
+        ]
         super().__init__(texts)
         self.entry = entry
         self._keys: list[Any] = [
@@ -42,14 +49,16 @@ class EntryItem(QTreeWidgetItem):
         return bool(self._keys[tree.sortColumn()] < other._keys[tree.sortColumn()])
 
 
-def _state(entry: Entry) -> str:
+def _state(entry: Entry, card: ModelCard) -> str:
     if entry.scores is None:
-        return "waiting"
+        return "old starter" if entry.has_old_starter_result else "waiting"
     if entry.scores["status"] == "failed":
         return "needs µm/px" if "--mpp" in entry.scores["notes"] else "failed"
     if entry.scores["partial"]:
         return "partial"
-    return "done" if entry.scores["status"] == "ok" else "no score"
+    if entry.scores["status"] != "ok":
+        return "no tumor found" if entry.scores.get("reason") == "no_tumor" else "no score"
+    return "zero-shot" if is_zero_shot(card.organs, entry.organ) else "done"
 
 
 class WorklistPage(QWidget):
@@ -63,11 +72,14 @@ class WorklistPage(QWidget):
         self.remove_button = button("Remove", self._remove, "Forget the selected slides' results.")
         self.export_button = button("Export CSV…", lambda: session.attempt(self._export))
         self.count = label(style=SMALL_STYLE)
+        self._unnamed: list[Path] = []
+        self.organ = OrganChooser("", self._name_organ)
+        self.organ.hide()
         top, bottom = (
             row(self.add_button, self.run_button),
             row(self.remove_button, self.export_button),
         )
-        stack(self, top, JobProgress(self.running), self.tree, self.count, bottom)
+        stack(self, top, self.organ, JobProgress(self.running), self.tree, self.count, bottom)
         self._connect()
 
     def _tree(self) -> QTreeWidget:
@@ -114,13 +126,25 @@ class WorklistPage(QWidget):
         assert bar is not None
         selected, scrolled = set(self._selected()), bar.value()
         self.tree.clear()
-        items = [EntryItem(entry) for entry in entries]
+        items = [EntryItem(entry, self._session.card) for entry in entries]
         self.tree.addTopLevelItems(items)
         for item in items:
             item.setSelected(item.entry.path in selected)
         bar.setValue(scrolled)
         done = sum(entry.is_finished for entry in entries)
         self.count.setText(f"{done} of {len(entries)} finished. Double-click a slide to open it.")
+        self._ask_for_organ([entry.path for entry in entries if entry.organ is None])
+
+    def _ask_for_organ(self, unnamed: list[Path]) -> None:
+        """One answer serves every slide that has none yet, so a folder is asked about once."""
+        self._unnamed = unnamed
+        slides = "the new slide" if len(unnamed) == 1 else f"the {len(unnamed)} new slides"
+        self.organ.question.setText(f"Organ of {slides}?")
+        self.organ.show_organ(None)
+        self.organ.setVisible(bool(unnamed))
+
+    def _name_organ(self, organ: str | None) -> None:
+        self._session.attempt(lambda: self._session.set_organ(organ, self._unnamed))
 
     def _selected(self) -> list[Path]:
         return [

@@ -6,6 +6,8 @@ import numpy as np
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.encoders.recipe import Recipe
+from tira_engine.encoders.registry import tiles_across
+from tira_engine.slides.fields import fields_of
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.slide import Slide
 
@@ -74,3 +76,16 @@ class Bag:
     views: Floats | None = None
     refusal: str | None = None
     layout: str = ""
+
+    def field_numbers(self) -> Ints:
+        """(N,) numbers that tiles share if they were embedded together, or are of one image.
+
+        Such tiles are drawn together and look alike, so they count as one in any sample.
+        """
+        tiling, across = self.tiling, tiles_across(self.recipe)
+        if tiling.files:
+            names = np.array(tiling.files)
+            return np.cumsum(names != np.roll(names, 1))
+        if across == 1 or tiling.xy_px is None or not tiling.tile_px:
+            return np.arange(tiling.count)
+        return fields_of(tiling.xy_px[:, ::-1] // tiling.tile_px, across)[1]

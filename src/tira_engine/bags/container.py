@@ -18,7 +18,7 @@ from tira_engine.files import writing
 from tira_engine.slides.grid import MAX_CELLS
 
 HEADER = "tira"
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"feature": 1, "result": 2}
 MAX_ARRAY_BYTES = 16 * 2**30
 _MOST_COMPRESSED = 100
 _SLIDE_SOURCE = TypeAdapter(SlideSource)
@@ -35,7 +35,7 @@ def write_container(
         "files": tiling.files,
         "is_region": tiling.is_region,
     }
-    content = {"kind": kind, "format_version": FORMAT_VERSION, "tiling": tiles, **header}
+    content = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "tiling": tiles, **header}
     # In memory first: on a full disk, h5py drops some errors and leaves a cut file as if whole.
     with h5py.File(buffer := BytesIO(), "w", libver="v108") as file:
         # Fixed-length text is under HDF5's own checksums. Variable-length text is not, and damage
@@ -69,7 +69,7 @@ def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
     header: dict[str, Any] = json.loads(file.attrs[HEADER])
     if header["kind"] != kind:
         raise TiraError(f"{name} is a {header['kind']} file, not a {kind} file.")
-    if header["format_version"] > FORMAT_VERSION:
+    if header["format_version"] > FORMAT_VERSIONS[kind]:
         raise TiraError(f"{name} was written by a newer napari-tira. Upgrade to open it.")
     return header
 

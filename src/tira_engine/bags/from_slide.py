@@ -1,4 +1,4 @@
-"""From a slide to a bag, a tile at a time, so that the work can be watched, stopped and resumed."""
+"""From a slide to a bag, a field at a time, so that the work can be watched, stopped or resumed."""
 
 import math
 import time
@@ -14,11 +14,12 @@ from tira_engine import cache
 from tira_engine.arrays import Floats, Ints, Pixels
 from tira_engine.bags.bag import Bag, SlideSource, Tiling
 from tira_engine.bags.options import EmbedOptions, open_encoder
-from tira_engine.bags.views import embed_views
+from tira_engine.bags.views import Fields, embed_views
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import NotAssessableError, SlideError
 from tira_engine.files import sizes_and_dates
 from tira_engine.progress import OnProgress, Progress, quiet
+from tira_engine.slides.fields import fields_of, places_in_field
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.order import balanced_order, sweeping_order
@@ -31,8 +32,8 @@ from tira_engine.threads import map_ahead
 
 MAX_DAMAGED_SHARE = 0.1
 _SAVE_EVERY_S = 5.0
-# The first tiles may have to prove a precision, which neighbors are too alike to do.
-_VARIED_TILES = 32
+# The first fields may have to prove a precision, which neighbors are too alike to do.
+_VARIED_TILES = 64
 _UNSEEN = -1
 
 
@@ -49,8 +50,12 @@ class SlideEmbedding:
         self._source = self._identify()
         self._grid = self._source.grid
         survey = self._survey()
-        self._reader = TileReader(slide, self._grid, survey.fill, spec.input_px, spec.resize)
+        self._reader = TileReader(
+            slide, self._grid, survey.fill, spec.recipe.input_px, spec.resize, spec.tiles_across
+        )
         self._cells = self._wanted_cells(survey.cells)
+        self._fields = self._cells // spec.tiles_across
+        self._places = places_in_field(self._cells, spec.tiles_across)
         self._flaws = np.full(len(self._cells), _UNSEEN, np.int8)
         self._features = np.zeros((len(self._cells), spec.width), np.float32)
         self._precisions: set[str] = set()
@@ -60,7 +65,7 @@ class SlideEmbedding:
     def _identify(self) -> SlideSource:
         slide, recipe = self._slide, self._spec.recipe
         resolution = resolve(slide.path.name, slide.recorded, self._options.mpp)
-        require_fine_enough(resolution.mpp, recipe.mpp)
+        require_fine_enough(resolution.mpp, recipe.mpp, self._spec.max_upsampling)
         grid = Grid.over(slide.size, resolution.mpp, recipe.tile_um)
         self._on_progress(Progress("Reading the slide"))
         digest = cache.content_digest(self._files, remember=self._options.use_cache)
@@ -93,9 +98,10 @@ class SlideEmbedding:
             cells = cells[region.holds(self._grid.centers_px(cells))]
             if not len(cells):
                 raise NotAssessableError(
-                    "The region holds no tissue. Check that it was drawn on this slide."
+                    "empty_region",
+                    "The region holds no tissue. Check that it was drawn on this slide.",
                 )
-        return cells[balanced_order(cells, self._options.seed)]
+        return cells[balanced_order(cells, self._options.seed, self._spec.tiles_across)]
 
     def _load_cached(self) -> None:
         position = self._grid.raster(self._cells, np.arange(len(self._cells)), empty=-1)
@@ -108,7 +114,7 @@ class SlideEmbedding:
                 self._precisions.add(str(part["precision"]))
 
     def _needed(self) -> int:
-        """How long a beginning of the order is wanted, if no further tile turns out flawed."""
+        """How many tiles of the order must be read to get `max_tiles` usable ones."""
         usable = np.cumsum(self._flaws <= Flaw.NONE)
         limit = self._options.max_tiles or len(usable)
         return min(len(usable), int(np.searchsorted(usable, limit)) + 1)
@@ -123,9 +129,9 @@ class SlideEmbedding:
         """
         try:
             while len(missing := self._missing()):
-                limit = len(self._cells) if sampled_tiles is None else sampled_tiles
+                limit = self._end_of_field(sampled_tiles or len(self._cells))
                 rest = missing[missing >= limit]
-                rest = rest[sweeping_order(self._cells[rest], by_row=self._slide.is_in_strips)]
+                rest = rest[sweeping_order(self._fields[rest], by_row=self._slide.is_in_strips)]
                 rows = np.concatenate([missing[missing < limit], rest])
                 step_of = dict(zip(rows.tolist(), range(1, len(rows) + 1), strict=True))
                 with closing(self._embed(rows)) as steps:
@@ -137,39 +143,46 @@ class SlideEmbedding:
             if self._options.use_cache:
                 cache.prune(cache.limit_bytes())
 
+    def _end_of_field(self, tiles: int) -> int:
+        """This many tiles of the order, and the rest of the last one's field."""
+        last = self._fields[:tiles][-1]
+        return int(np.flatnonzero((self._fields == last).all(axis=1))[-1]) + 1
+
     def _embed(self, rows: Ints) -> Generator[int, None, None]:
         encoder = open_encoder(self._spec, self._options, self._on_progress)
-        reading: deque[int] = deque()
+        reading: deque[Ints] = deque()
         unsaved: list[int] = []
         saved_at = time.monotonic()
         try:
-            with closing(encoder.encode(self._usable_tiles(rows, reading, unsaved))) as vectors:
-                for vector in vectors:
-                    row = reading.popleft()
-                    self._features[row], self._flaws[row] = vector, Flaw.NONE
+            with closing(encoder.encode(self._usable_fields(rows, reading, unsaved))) as outputs:
+                for output in outputs:
+                    done = reading.popleft()
+                    self._features[done] = output.reshape(-1, self._spec.width)[self._places[done]]
+                    self._flaws[done] = Flaw.NONE
                     self._precisions.add(encoder.precision)
-                    unsaved.append(row)
+                    unsaved += done.tolist()
                     if time.monotonic() - saved_at > _SAVE_EVERY_S:
                         self._save(unsaved, encoder.precision)
                         saved_at = time.monotonic()
-                    yield row
+                    yield int(done[-1])
         finally:
             self._save(unsaved, encoder.precision)
 
-    def _usable_tiles(
-        self, rows: Ints, reading: deque[int], unsaved: list[int]
+    def _usable_fields(
+        self, rows: Ints, reading: deque[Ints], unsaved: list[int]
     ) -> Iterator[Pixels]:
-        """The pixels of unflawed tiles, noting each one's row in `reading`."""
-        judged = map_ahead(self._reader.judged, self._cells[rows])
-        for row, (rgb, flaw) in zip(rows.tolist(), judged, strict=True):
-            if rgb is not None and flaw == Flaw.NONE:
-                reading.append(row)
-                yield rgb
-                continue
-            self._flaws[row] = flaw
+        """The pixels of each field that has sound tiles, noting those tiles' rows in `reading`."""
+        starts = np.flatnonzero(np.diff(self._fields[rows], axis=0, prepend=-1).any(axis=1))
+        judged = map_ahead(self._reader.judged_field, self._fields[rows[starts]])
+        for group, (rgb, verdicts) in zip(np.split(rows, starts[1:]), judged, strict=True):
+            flaws = np.array(verdicts)[self._places[group]]
+            is_sound = flaws == Flaw.NONE
+            self._flaws[group[~is_sound]] = flaws[~is_sound]
             # A failed read may be a passing fault of the disk or network, so it is not kept.
-            if flaw != Flaw.DAMAGE:
-                unsaved.append(row)
+            unsaved += group[~is_sound & (flaws != Flaw.DAMAGE)].tolist()
+            if rgb is not None and is_sound.any():
+                reading.append(group[is_sound])
+                yield rgb
 
     def _save(self, rows: list[int], precision: str) -> None:
         if rows:
@@ -196,7 +209,7 @@ class SlideEmbedding:
         self._require_little_damage(flaws)
         kept, flawed = rows[flaws == Flaw.NONE], rows[flaws != Flaw.NONE]
         if not len(kept) and len(rows) == len(self._cells):
-            raise NotAssessableError("All of the tissue is blurred or under pen ink.")
+            raise NotAssessableError("all_flawed", "All of the tissue is blurred or under pen ink.")
         corners_px = self._grid.corners_px(self._cells)
         tiling = Tiling(
             count=len(kept),
@@ -213,8 +226,9 @@ class SlideEmbedding:
     def _require_little_damage(self, flaws: Ints) -> None:
         damaged = int(np.sum(flaws == Flaw.DAMAGE))
         limit = MAX_DAMAGED_SHARE * len(flaws)
+        variance = self._spec.tiles_across**2 * limit * (1 - len(flaws) / self._needed())
         # A provisional sample may pass the limit by chance, where the whole slide would not.
-        if damaged > limit + 3 * math.sqrt(limit * (1 - len(flaws) / self._needed())):
+        if damaged > limit + 3 * math.sqrt(variance):
             raise SlideError(
                 f"{self._slide.path.name} is damaged: {damaged} of {len(flaws)} tiles cannot be "
                 "decoded. Copy it again, or scan it again."
@@ -223,15 +237,18 @@ class SlideEmbedding:
     def views(self, bag: Bag) -> Floats | None:
         if not self._options.augmentation.views or bag.tiling.xy_px is None:
             return None
-        cells = self._grid.cells_at(bag.tiling.xy_px)
-        return embed_views(
-            open_encoder(self._spec, self._options, self._on_progress),
-            lambda row: self._reader.read(cells[row]),
-            len(cells),
-            bag.name,
-            self._options.augmentation,
-            self._on_progress,
-        )
+        cells, across = self._grid.cells_at(bag.tiling.xy_px), self._spec.tiles_across
+        fields, owners = fields_of(cells, across)
+
+        def read(number: int) -> Pixels:
+            if (rgb := self._reader.judged_field(fields[number])[0]) is None:
+                raise SlideError(f"{self._slide.path.name} could not be read again. Try again.")
+            return rgb
+
+        rows = owners * across**2 + places_in_field(cells, across)
+        source = Fields(read, len(fields), rows, across)
+        encoder = open_encoder(self._spec, self._options, self._on_progress)
+        return embed_views(encoder, source, bag.name, self._options.augmentation, self._on_progress)
 
 
 def embed_slide(

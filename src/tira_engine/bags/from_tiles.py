@@ -1,29 +1,27 @@
 """From tile images, in a folder or a zip, to a bag without coordinates."""
 
-import zipfile
+import functools
+import math
 from collections.abc import Sequence
-from io import BytesIO
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from tira_engine.arrays import Pixels
+from tira_engine.arrays import Ints, Pixels
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.bags.options import EmbedOptions, open_encoder
-from tira_engine.bags.views import embed_all, embed_views
-from tira_engine.encoders.recipe import USUAL_MPP
+from tira_engine.bags.tile_image import AnyPath, TileImage
+from tira_engine.bags.views import Fields, embed_all, embed_views
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import ResolutionError, TiraError
+from tira_engine.errors import TiraError
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.opening import PICTURE_SUFFIXES, TIFF_SUFFIXES, read_picture
+from tira_engine.slides.fields import fields_of, places_in_field
+from tira_engine.slides.opening import PICTURE_SUFFIXES, TIFF_SUFFIXES
 from tira_engine.slides.quality import stain_problem
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.survey import require_fine_enough
+from tira_engine.threads import READERS
 
-AnyPath = Path | zipfile.Path
-_JUDGED_TILES = 32
-_USUAL_PX = 224
+_JUDGED_FIELDS = 32
 
 
 def visible_in(folder: AnyPath) -> list[AnyPath]:
@@ -35,22 +33,6 @@ def visible_in(folder: AnyPath) -> list[AnyPath]:
 def tile_images(folder: AnyPath) -> list[AnyPath]:
     suffixes = PICTURE_SUFFIXES + TIFF_SUFFIXES
     return [entry for entry in visible_in(folder) if entry.name.lower().endswith(suffixes)]
-
-
-def read_tile_image(file: AnyPath, spec: EncoderSpec, mpp: float | None) -> Pixels:
-    """One tile from one image: its middle if it is larger, mirrored outward if it is smaller."""
-    rgb = read_picture(BytesIO(file.read_bytes()), file.name)
-    if mpp is None and rgb.shape[:2] != (_USUAL_PX, _USUAL_PX):
-        raise ResolutionError(
-            f"{file.name} is {rgb.shape[1]} x {rgb.shape[0]} px, but tiles are {_USUAL_PX} px at "
-            f"{USUAL_MPP:g} um/px."
-        )
-    field_px = round(spec.tile_um / (mpp or USUAL_MPP))
-    margins = [max(0, field_px - side + 1) // 2 for side in rgb.shape[:2]]
-    rgb = np.pad(rgb, [(margins[0],) * 2, (margins[1],) * 2, (0, 0)], "reflect")
-    top, left = ((side - field_px) // 2 for side in rgb.shape[:2])
-    field = Image.fromarray(rgb[top : top + field_px, left : left + field_px])
-    return np.asarray(field.resize((spec.input_px,) * 2, Image.Resampling[spec.resize.upper()]))
 
 
 def embed_tile_images(
@@ -65,16 +47,46 @@ def embed_tile_images(
     if options.region is not None:
         raise TiraError(f"A region cannot be applied to {name}: tile images have no positions.")
     if options.mpp is not None:
-        require_fine_enough(resolve(name, None, options.mpp).mpp, spec.recipe.mpp)
-    drawn = np.random.default_rng(options.seed).permutation(len(files))[: options.max_tiles]
-    chosen = [files[index] for index in np.sort(drawn)]
+        mpp = resolve(name, None, options.mpp).mpp
+        require_fine_enough(mpp, spec.recipe.mpp, spec.max_upsampling)
+    images = _drawn_images(files, spec, options)
+    names = [image.file.name for image in images for _ in range(len(image.cells))]
+    fields = _fields(images, options.max_tiles)
+    encoder = open_encoder(spec, options, on_progress)
+    features = embed_all(encoder, fields, "Embedding tiles", on_progress)
+    views = embed_views(encoder, fields, name, options.augmentation, on_progress)
+    judged = [fields.read(n) for n in range(0, fields.count, 1 + fields.count // _JUDGED_FIELDS)]
+    total = round(len(names) * len(files) / len(images))
+    tiling = Tiling(len(features), total, files=tuple(names[: len(features)]))
+    return Bag(name, features, spec.recipe, tiling, encoder.precision, views, stain_problem(judged))
+
+
+def _drawn_images(
+    files: Sequence[AnyPath], spec: EncoderSpec, options: EmbedOptions
+) -> list[TileImage]:
+    """A seeded draw of as many images as `max_tiles` needs, in the order of `files`."""
+    drawn, tiles = {}, 0
+    for index in np.random.default_rng(options.seed).permutation(len(files)).tolist():
+        drawn[index] = TileImage.of(files[index], spec, options.mpp)
+        tiles += len(drawn[index].cells)
+        if tiles >= (options.max_tiles or math.inf):
+            break
+    return [drawn[index] for index in sorted(drawn)]
+
+
+def _fields(images: Sequence[TileImage], max_tiles: int | None) -> Fields:
+    across = images[0].spec.tiles_across
+    found: list[tuple[TileImage, Ints]] = []
+    rows = []
+    for image in images:
+        fields, owners = fields_of(image.cells, across)
+        rows.append((len(found) + owners) * across**2 + places_in_field(image.cells, across))
+        found += [(image, field) for field in fields]
+    # An image's fields come one after another, so it is decoded about once.
+    decoded = functools.lru_cache(maxsize=READERS + 1)(TileImage.pixels)
 
     def read(number: int) -> Pixels:
-        return read_tile_image(chosen[number], spec, options.mpp)
+        image, field = found[number]
+        return image.field(decoded(image), field)
 
-    encoder = open_encoder(spec, options, on_progress)
-    features = embed_all(encoder, read, len(chosen), "Embedding tiles", on_progress)
-    views = embed_views(encoder, read, len(chosen), name, options.augmentation, on_progress)
-    judged = [read(number) for number in range(0, len(chosen), 1 + len(chosen) // _JUDGED_TILES)]
-    tiling = Tiling(len(chosen), len(files), files=tuple(file.name for file in chosen))
-    return Bag(name, features, spec.recipe, tiling, encoder.precision, views, stain_problem(judged))
+    return Fields(read, len(found), np.concatenate(rows)[:max_tiles], across)

@@ -9,6 +9,7 @@ from tira_engine.arrays import Ints
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.encoders.recipe import UNKNOWN
+from tira_engine.encoders.registry import tiles_across
 from tira_engine.errors import NotAssessableError, TiraError
 from tira_engine.slides.order import balanced_order
 from tira_engine.slides.region import Region
@@ -33,7 +34,8 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     if tiling.xy_px is None or not tiling.tile_px:
         order: Ints = np.random.default_rng(options.seed).permutation(tiling.count)
     else:
-        order = balanced_order(tiling.xy_px[:, ::-1] // tiling.tile_px, options.seed)
+        cells = tiling.xy_px[:, ::-1] // tiling.tile_px
+        order = balanced_order(cells, options.seed, tiles_across(bag.recipe))
     return take(bag, np.sort(order[: options.max_tiles]), tiling.total)
 
 
@@ -44,7 +46,9 @@ def _within(bag: Bag, region: Region) -> Bag:
     region = region.on_plane(tiling.slide.bounds_origin_px if tiling.slide else (0, 0))
     rows = np.flatnonzero(region.holds(tiling.xy_px + tiling.tile_px / 2))
     if not len(rows):
-        raise NotAssessableError("The region holds no tissue. Check that it fits this slide.")
+        raise NotAssessableError(
+            "empty_region", "The region holds no tissue. Check that it fits this slide."
+        )
     flawed = tiling.flawed[region.holds(tiling.flawed[:, :2] + tiling.tile_px / 2)]
     part = take(bag, rows, math.ceil(len(rows) * tiling.total / tiling.count))
     return replace(part, tiling=replace(part.tiling, flawed=flawed, is_region=True))

@@ -8,6 +8,7 @@ import typer
 
 from tira_engine.cli.console import say
 from tira_engine.encoders.registry import ENCODERS
+from tira_engine.organs import ORGANS
 
 if TYPE_CHECKING:
     from tira_engine.cluster import Cluster
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 class Precision(StrEnum):
     auto = "auto"
     exact = "exact"
+
+
+Organ = StrEnum("Organ", ORGANS)  # type: ignore[misc]
 
 
 def _believable(mpp: float | None) -> float | None:

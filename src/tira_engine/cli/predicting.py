@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from tira_engine.cluster import Cluster
     from tira_engine.prediction.result import Prediction, Score
 
+_ADVICE = {
+    "no_tumor": "Give the outline with --tumor FILE.geojson.",
+    "organ_assumed": "Name it with --organ.",
+}
+_TILE_FOLDER_ADVICE = {"no_tumor": "If these are all tumor tiles, add --min-tumor-mm2 0."}
+
 
 @plain_errors()
 def predict(
@@ -29,10 +35,24 @@ def predict(
     region: Annotated[
         Path | None, typer.Option(help="QuPath annotations (GeoJSON) to include or exclude.")
     ] = None,
+    tumor: Annotated[
+        Path | None,
+        typer.Option(help="Your outline of the slide's tumor (GeoJSON), which alone is pooled."),
+    ] = None,
+    organ: Annotated[
+        o.Organ | None,
+        typer.Option(
+            help="Outside the model's own organs, a score gets no call.",
+            show_default="the model's, assumed",
+            case_sensitive=False,
+        ),
+    ] = None,
     min_tumor_mm2: Annotated[
         float | None,
         typer.Option(
-            min=0, help="Give no score below this much tumor.", show_default="the model's"
+            min=0,
+            help="Give no score below this much tumor. 0 turns the check off.",
+            show_default="the model's",
         ),
     ] = None,
     precision: o.PrecisionChoice = o.Precision.auto,
@@ -66,12 +86,17 @@ def predict(
     from tira_engine.batch import PredictJob
     from tira_engine.export.qupath import is_cropped_view
     from tira_engine.models.card import read_model_card
-    from tira_engine.slides.region import read_region
+    from tira_engine.slides.region import read_region, read_tumor
 
     cluster = o.cluster_from(workers, scheduler)
     items = find_inputs(inputs, tile_folders=tile_folders)
     if slides:
         items = beside_slides(items, slides)
+    if tumor and len(items) > 1:
+        raise typer.BadParameter(
+            f"An outline belongs to one slide, but there are {len(items)} inputs.",
+            param_hint="--tumor",
+        )
     if qupath_size is not None:
         qupath_crop = is_cropped_view(items[0].slide or items[0].path, *qupath_size)
     options = EmbedOptions(
@@ -91,6 +116,8 @@ def predict(
         options,
         min_tumor_mm2,
         qupath_crop,
+        read_tumor(tumor, from_bounds_origin=qupath_crop) if tumor else None,
+        organ and organ.value,
     )
     if score_all(items, job, cluster):
         raise typer.Exit(1)
@@ -116,13 +143,19 @@ def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None"
             bars.remark = ""
             failures += result.status == Status.FAILED
             report = complain if result.status == Status.FAILED else say
-            report(" ".join([f"{result.name}: {headline(result)}.", *result.notes]))
+            report(" ".join([f"{result.name}: {headline(result)}.", *_advised(result)]))
     say(f"Results are in {job.out}")
     if earlier := list(stored_results(other_result_files(job.out, (i.name for i in items)))):
         foreign = sum(result.model.id != job.card.weights_id for result in earlier)
         mixed = f", {foreign} of them scored by another model" if foreign else ""
         say(f"The tables also list {len(earlier)} from other runs{mixed}.")
     return failures
+
+
+def _advised(result: "Prediction") -> list[str]:
+    """The notes, each followed by the option that answers it."""
+    advice = _ADVICE | (_TILE_FOLDER_ADVICE if result.tiling.files else {})
+    return [f"{note} {advice.get(note.code, '')}".strip() for note in result.notes]
 
 
 def headline(result: "Prediction") -> str:

@@ -112,6 +112,14 @@ def train(
     min_tumor_mm2: Annotated[
         float, typer.Option(min=0, help="The model gives no score below this much tumor.")
     ] = _PAPER.min_tumor_mm2,
+    organ: Annotated[
+        list[o.Organ] | None,
+        typer.Option(
+            help="Where the tumors are from. Repeatable.",
+            show_default="from TCGA's cohort names",
+            case_sensitive=False,
+        ),
+    ] = None,
     description: Annotated[str, typer.Option(help="What users should know of the model.")] = "",
     seed: o.Seed = _PAPER.seed,
     slide_table: o.SlideTable = None,
@@ -130,6 +138,9 @@ def train(
     bags_per_step: Annotated[int, _tuning("Of stage 2.", 1)] = _PAPER.bags_per_step,
     max_tiles: Annotated[int, _tuning("The cap on a bag.", 1)] = _PAPER.max_tiles,
     standardize: Annotated[bool, _tuning("Give every feature unit variance.")] = False,
+    steady: Annotated[
+        float, _tuning("Damp what differs between a patient's own tiles and views. Try 5.", 0)
+    ] = _PAPER.steady,
     precision: Annotated[
         o.Precision, _tuning("auto multiplies large bags in bfloat16.")
     ] = o.Precision.auto,
@@ -165,6 +176,7 @@ def train(
         tuple(feature_files(unlabelled)) if unlabelled else (),
         read_descriptors(descriptors, known, selected) if descriptors else None,
         o.stated_from(context),
+        tuple(one.value for one in organ or ()),
     ).or_starter_tissue()
     with progress_bars() as bars:
         model = ensemble.train(

@@ -38,6 +38,7 @@ class ScoredCohort:
     unscored: tuple[str, ...] = ()
     normal: tuple[str, ...] = ()
     is_out_of_fold: bool = False
+    organs: frozenset[str] = frozenset()
 
     def by_patient(self, column: str) -> "pd.Series[float]":
         """Each patient's value: the mean over their slides that have one, by tile count."""
@@ -117,7 +118,7 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
             f"No scored row of {table.name} belongs to a labelled patient. A name such as "
             f"'{names.iloc[0]}' must begin with an id such as '{next(iter(labels.patients))}'."
         )
-    model = table.find("model_id")
+    model, organ = table.find("model_id"), table.find("organ")
     model_ids = frozenset(table.cells[model][scored] if model else ())
     if len(model_ids) > 1:
         raise TiraError(f"{table.name} mixes the scores of several models. Keep one a table.")
@@ -131,6 +132,7 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
         unscored=tuple(names[~scored]),
         normal=tuple(names[normal]),
         is_out_of_fold=table.find("fold") is not None,
+        organs=frozenset(table.cells[organ][used]) - {""} if organ and model else frozenset(),
     )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 # Activations are stored unsigned, around this zero. oneDNN's kernel for signed ones is very slow.
 _ZERO = 128
 # One short of the range, which a division in bfloat16 could otherwise round past.
-_ACTIVATION_STEPS = 126
+_ACTIVATION_STEPS, _WEIGHT_STEPS = 126, 127
 _MIXED_CHANNELS = 32
 
 
@@ -23,17 +23,26 @@ def _multiply(whole: Tensor, packed: Tensor, scales: Tensor, dtype: torch.dtype)
 
 
 @functools.cache
-def _weight_steps() -> int:
-    """The largest weight that this processor multiplies correctly: 127, or else 63.
+def _pairs_saturate() -> bool:
+    """Whether this processor sums neighboring products in 16 bits, as those without VNNI do.
 
-    Without VNNI, pairs of products are summed in 16 bits, which weights of 8 bits overflow. The
-    kernel is tried on the worst case, since the processor's flags do not say which one runs.
+    The kernel is tried on the worst case, since the processor's flags do not say which one runs.
     """
-    weights = torch.full((64, 64), 127, dtype=torch.int8)
+    weights = torch.full((64, 64), _WEIGHT_STEPS, dtype=torch.int8)
     inputs = torch.full((64, 64), 255, dtype=torch.uint8)
     packed = torch.ops.onednn.qlinear_prepack(weights, None)
     product = _multiply(inputs, packed, torch.ones(64), torch.float32)
-    return 127 if (product == 64 * 127 * (255 - _ZERO)).all() else 63
+    return bool((product != 64 * _WEIGHT_STEPS * (255 - _ZERO)).any())
+
+
+def _largest(weight: Tensor) -> Tensor:
+    """For each output, the largest value that has to fit in 8 bits."""
+    largest = weight.abs().amax(1)
+    if _pairs_saturate():
+        # If each pair's sum fits too, its products fit in 16 bits. That is finer than 7 bits each.
+        pairs = nn.functional.pad(weight, (0, weight.shape[1] % 2)).unflatten(1, (-1, 2))
+        largest = torch.maximum(largest, pairs.sum(2).abs().amax(1))
+    return largest.clamp(min=1e-12)
 
 
 class Int8Linear(nn.Module):
@@ -52,8 +61,7 @@ class Int8Linear(nn.Module):
         mixing = torch.tensor(hadamard(size), dtype=torch.float32)
         self.mixing = mixing.to(dtype)
         weight = (exact.weight.reshape(-1, size) @ (mixing / size)).view_as(exact.weight)
-        low, high = weight.amin(1), weight.amax(1)
-        self.scales = torch.maximum(-low, high).clamp(min=1e-12) / _weight_steps()
+        self.scales = _largest(weight) / _WEIGHT_STEPS
         whole = weight.div_(self.scales[:, None]).round_().to(torch.int8)
         self.packed = torch.ops.onednn.qlinear_prepack(whole, None)
 

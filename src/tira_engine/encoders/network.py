@@ -1,5 +1,6 @@
-"""An encoder as one torch module, from 8-bit tiles to pooled features."""
+"""An encoder as one torch module, from 8-bit pixels to pooled features."""
 
+import math
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from timm.layers.mlp import SwiGLUPacked
 from torch import Tensor, nn
 
+from tira_engine.encoders.balance import balanced
 from tira_engine.encoders.checkpoint import read_checkpoint
 from tira_engine.encoders.registry import EncoderSpec
 
@@ -40,7 +42,8 @@ class TileNetwork(nn.Module):
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self.pooling = spec.pooling
+        self.pooling, self.tiles_across = spec.pooling, spec.tiles_across
+        self.balances_color = spec.balances_color
         self.autocast_to: torch.dtype | None = None
         self.trunk = _trunk(spec)
         if spec.pooling == "attention pooler":
@@ -49,19 +52,40 @@ class TileNetwork(nn.Module):
             scaled = 255 * torch.tensor(values, device="cpu")[:, None, None]
             self.register_buffer(name, scaled, persistent=False)
 
-    def forward(self, tiles: Tensor) -> Tensor:
-        """(B, H, W, 3) uint8 to (B, width) float32, whatever the precision of the trunk."""
-        pixels = (tiles.permute(0, 3, 1, 2) - self.mean) / self.std
-        run = self.trunk if self.pooling == "model output" else self.trunk.forward_features
+    def forward(self, fields: Tensor) -> Tensor:
+        """(B, H, W, 3) uint8 to float32 features, whatever the precision of the trunk.
+
+        Each of the B rows holds the features of its field's tiles, one after another.
+        """
+        pixels = fields.permute(0, 3, 1, 2).float()
+        pixels = ((balanced(pixels) if self.balances_color else pixels) - self.mean) / self.std
         with (
-            torch.autocast(tiles.device.type, self.autocast_to)
+            torch.autocast(fields.device.type, self.autocast_to)
             if self.autocast_to
             else nullcontext()
         ):
-            output: Tensor = run(pixels)
-        return output.float() if self.pooling == "model output" else self._pooled(output.float())
+            output = self._trunk_output(pixels)
+        return self._pooled(output.float())
+
+    def _trunk_output(self, pixels: Tensor) -> Tensor:
+        output: Tensor
+        if self.pooling == "model output":
+            output = self.trunk(pixels)
+        elif self.pooling == "tile mean and sd at two depths":
+            last = len(self.trunk.blocks) - 1
+            depths = self.trunk.forward_intermediates(
+                pixels, [last - 2, last], norm=True, output_fmt="NLC", intermediates_only=True
+            )
+            output = torch.stack(depths, dim=2)
+        else:
+            output = self.trunk.forward_features(pixels)
+        return output
 
     def _pooled(self, tokens: Tensor) -> Tensor:
+        if self.pooling == "model output":
+            return tokens
+        if self.pooling == "tile mean and sd at two depths":
+            return _by_tile(tokens, self.tiles_across)
         if self.pooling == "class":
             return tokens[:, 0]
         if self.pooling == "attention pooler":
@@ -72,6 +96,15 @@ class TileNetwork(nn.Module):
         if self.pooling == "class and patch mean":
             return torch.cat([tokens[:, 0], mean], 1)
         return torch.cat([mean, (patches - mean[:, None]).square().mean(1).sqrt()], 1)
+
+
+def _by_tile(patches: Tensor, across: int) -> Tensor:
+    """The mean and sd of each tile's own tokens, from (B, patches, depths, channels)."""
+    side = math.isqrt(patches.shape[1]) // across
+    tiles = patches.unflatten(1, (across, side, across, side))
+    mean = tiles.mean((2, 4))
+    sd = (tiles - mean[:, :, None, :, None]).square().mean((2, 4)).sqrt()
+    return torch.cat([mean, sd], -1).flatten(1)
 
 
 def _trunk(spec: EncoderSpec) -> Any:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 
-from tira_engine.errors import TiraError
+from tira_engine.errors import OtherRecipeError
 
 UNKNOWN = "unknown"
 DEFAULT_TILE_UM = 112.0
@@ -50,8 +50,10 @@ class Recipe:
     def require_same(self, other: "Recipe", *, of: str, needed_by: str) -> None:
         """Refuse features made another way, naming each difference."""
         if differences := self.differences(other):
-            raise TiraError(
+            # Another encoder differs in nearly everything, which would only hide the cause.
+            differences = differences[: 1 if self.encoder != other.encoder else None]
+            raise OtherRecipeError(
                 f"The features of {of} were not made the way {needed_by} needs: "
                 f"{'; '.join(differences)}. Embed again with --encoder {self.encoder} "
-                f"--tile-um {self.tile_um:g}."
+                f"--tile-um {self.tile_um:g}, and use the new file."
             )

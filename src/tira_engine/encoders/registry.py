@@ -7,7 +7,12 @@ from typing import Any, Literal
 from tira_engine.encoders.recipe import DEFAULT_TILE_UM, Recipe
 
 Pooling = Literal[
-    "class", "class and patch mean", "patch mean and sd", "attention pooler", "model output"
+    "class",
+    "class and patch mean",
+    "patch mean and sd",
+    "tile mean and sd at two depths",
+    "attention pooler",
+    "model output",
 ]
 Rgb = tuple[float, float, float]
 
@@ -30,7 +35,11 @@ class WeightFile:
 @dataclass(frozen=True)
 class EncoderSpec:
     """`arguments` go to timm. The preprocessing is ours to state: timm's own tables are wrong
-    for a model that is built by its architecture's name."""
+    for a model that is built by its architecture's name.
+
+    The network takes a field of `input_px` a side, which holds `tiles_across` tiles each way.
+    `width` is that of one tile's features. A scan may be `max_upsampling` times too coarse.
+    """
 
     name: str
     licence: str
@@ -46,13 +55,18 @@ class EncoderSpec:
     has_swiglu: bool = False
     is_gated: bool = False
     tile_um: float = DEFAULT_TILE_UM
+    tiles_across: int = 1
+    balances_color: bool = False
+    max_upsampling: float = 2.4
     # The hash of the user's own file, once it has been found, where `weights` has none.
     found_sha256: str = ""
 
     @property
     def recipe(self) -> Recipe:
         revision = f"sha256:{self.found_sha256}" if self.found_sha256 else self.weights.revision
-        return Recipe(self.name, revision, self.pooling, self.width, self.tile_um, self.input_px)
+        tile_px = self.input_px // self.tiles_across
+        recipe = Recipe(self.name, revision, self.pooling, self.width, self.tile_um, tile_px)
+        return replace(recipe, color="balanced by field") if self.balances_color else recipe
 
 
 _DINOV2_SMALL = EncoderSpec(
@@ -77,6 +91,17 @@ _DINOV2_SMALL_B8 = replace(
     arguments={"depth": 8},
     pooling="patch mean and sd",
     width=768,
+)
+
+# At 1 um/px, one pass covers four tiles, and each tile's tokens see the three beside it.
+_DINOV2_SMALL_FIELDS = replace(
+    _DINOV2_SMALL_B8,
+    name="dinov2-small-fields",
+    pooling="tile mean and sd at two depths",
+    width=1536,
+    tiles_across=2,
+    balances_color=True,
+    max_upsampling=1.5,
 )
 
 _PICKLED, _SAFETENSORS = "pytorch_model.bin", "model.safetensors"
@@ -196,9 +221,14 @@ _H_OPTIMUS_0 = EncoderSpec(
 ENCODERS = {
     spec.name: spec
     for spec in (
-        *(_DINOV2_SMALL, _DINOV2_SMALL_B8, _UNI2, _CONCH, _VIRCHOW2),
+        *(_DINOV2_SMALL, _DINOV2_SMALL_B8, _DINOV2_SMALL_FIELDS, _UNI2, _CONCH, _VIRCHOW2),
         *(_MIDNIGHT, _KAIKO, _PHIKON, _H_OPTIMUS_0),
     )
 }
-DEFAULT_ENCODER = _DINOV2_SMALL_B8.name
+DEFAULT_ENCODER = _DINOV2_SMALL_FIELDS.name
 TIMM_PREFIX = "timm:"
+
+
+def tiles_across(recipe: Recipe) -> int:
+    """How many tiles each way were embedded together. Other tools embed one at a time."""
+    return ENCODERS[recipe.encoder].tiles_across if recipe.encoder in ENCODERS else 1

@@ -11,6 +11,7 @@ from tira_engine.cohorts.scores import ScoredCohort
 from tira_engine.errors import TiraError
 from tira_engine.models.card import STARTER_DIR, RuleOut, read_model_card
 from tira_engine.models.folder import copy_model
+from tira_engine.organs import ORGANS
 
 MIN_POSITIVES = 20
 _CONFIDENCE = 0.95
@@ -60,6 +61,11 @@ def calibrate(
     if partial := cohort.partial:
         raise TiraError(
             f"{partial} of the scores in {cohort.name} are partial. Score the whole slides first."
+        )
+    if card.organs and (others := cohort.organs & set(ORGANS) - set(card.organs)):
+        raise TiraError(
+            f"{cohort.name} has slides of an organ that the model gives no call for "
+            f"({', '.join(sorted(others))}). Leave them out."
         )
     rule = fit_rule_out(*cohort.labelled("msi"), sensitivity)
     tasks = card.tasks | {"msi": card.tasks["msi"].model_copy(update={"rule_out": rule})}

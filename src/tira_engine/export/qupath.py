@@ -18,7 +18,7 @@ from tira_engine.files import write_text
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.quality import FLAW_LABELS
-from tira_engine.tissue import TISSUES
+from tira_engine.tissue import TISSUES, TUM
 
 GEOJSON_FILE = "qupath.geojson"
 Json = dict[str, Any]
@@ -75,6 +75,8 @@ def _tiles(prediction: Prediction, xy_px: Ints) -> Iterator[Json]:
         columns["attention"] = maps.attention
     for key, heatmap in heatmaps(prediction).items():
         columns["log10_attention" if key == "attention" else f"{key}_evidence"] = heatmap.values
+    if maps.pooled is not None:
+        columns["pooled"] = maps.pooled
     if maps.interface is not None:
         columns["interface"] = maps.interface
     classes: list[Json] = [{}] * len(xy_px)
@@ -109,10 +111,14 @@ def _annotations(prediction: Prediction, xy_px: Ints, origin: tuple[int, int]) -
     for flaw, label in FLAW_LABELS.items():
         corners = tiling.flawed[tiling.flawed[:, 2] == flaw, :2] - origin
         groups.append((label, "Ignore*", FLAW_COLORS[flaw], corners))
+    groups = [(f"{prefix}: {name}", kind, color, at) for name, kind, color, at in groups]
+    if prediction.is_outlined and maps.tumor is not None:
+        # Not under our prefix: it is a person's, and so counts when it is read back.
+        groups.append(("Outlined tumor", TISSUES[TUM].label, TISSUES[TUM].color, xy_px[maps.tumor]))
     for name, class_name, color, corners in groups:
         if len(corners):
             merged = shapely.union_all(shapely.box(*corners.T, *(corners + tiling.tile_px).T))
-            named = {"name": f"{prefix}: {name}", "isLocked": True}
+            named = {"name": name, "isLocked": True}
             yield _feature(
                 "annotation", mapping(merged), named | _classification(class_name, color)
             )

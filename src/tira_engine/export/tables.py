@@ -33,7 +33,7 @@ def score_row(prediction: Prediction) -> Row:
         low, high = score.interval if score and score.interval else (math.nan, math.nan)
         row |= {f"{task}_low": low, f"{task}_high": high}
         row[f"{task}_threshold"] = score.cut if score else math.nan
-        row[f"{task}_call"] = score.verdict if score else ""
+        row[f"{task}_call"] = score.verdict if score and not score.no_call else ""
     return row | {
         "mpp": tiling.slide.grid.mpp if tiling.slide else math.nan,
         "mpp_source": tiling.slide.mpp_source if tiling.slide else "",
@@ -42,6 +42,11 @@ def score_row(prediction: Prediction) -> Row:
         "model_id": prediction.model.id,
         "trained_on": int(prediction.trained_on),
         "source": prediction.source,
+        "reason": prediction.reason,
+        "tumor_mm2": prediction.tumor_mm2,
+        "outlined": int(prediction.is_outlined),
+        "organ": prediction.organ,
+        "organ_assumed": int(prediction.organ_assumed),
     }
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 BIOLOGY_WIDTH = 512
+_MOST_STEADY_AXES = 256
 
 
 def projector(width: int) -> nn.Sequential:
@@ -26,7 +27,8 @@ class Adapter(nn.Module):
     """Features to the inputs of a fold: the residual r, followed by the biology vector q.
 
     A zero `direction` suppresses nothing, and with no `targets` there is no projector. `center`
-    and `scale` change nothing unless the model was trained on standardized features.
+    and `scale` change nothing unless the model was trained on standardized features. A `steady`
+    adapter also takes a share, `steady_cuts`, off each of its `steady_axes`.
     """
 
     direction: Tensor
@@ -34,22 +36,31 @@ class Adapter(nn.Module):
     scale: Tensor
     target_mean: Tensor
     target_sd: Tensor
+    steady_axes: Tensor
+    steady_cuts: Tensor
 
-    def __init__(self, width: int, targets: int) -> None:
+    def __init__(self, width: int, targets: int, *, steady: bool = False) -> None:
         super().__init__()
         self.register_buffer("direction", torch.zeros(width))
         self.register_buffer("center", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
         self.register_buffer("target_mean", torch.zeros(targets))
         self.register_buffer("target_sd", torch.ones(targets))
-        self.has_projector = targets > 0
+        self.has_projector, self.is_steady = targets > 0, steady
+        if steady:
+            axes = min(_MOST_STEADY_AXES, width)
+            self.register_buffer("steady_axes", torch.zeros(width, axes))
+            self.register_buffer("steady_cuts", torch.zeros(axes))
         if self.has_projector:
             self.projector = projector(width)
             self.topology_head = topology_head(targets)
 
     def residual(self, features: Tensor) -> Tensor:
         suppressed = features - (features @ self.direction)[..., None] * self.direction
-        return (suppressed - self.center) / self.scale
+        residual = (suppressed - self.center) / self.scale
+        if not self.is_steady:
+            return residual
+        return residual - (residual @ self.steady_axes * self.steady_cuts) @ self.steady_axes.T
 
     def forward(self, features: Tensor) -> Tensor:
         residual = self.residual(features)

@@ -4,23 +4,27 @@ import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 from pydantic_core import from_json
 
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import TiraError
+from tira_engine.models.withdrawn import OLD_STARTER_ID
+from tira_engine.organs import known_organ
 from tira_engine.tasks import POSITIVE_NAMES
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
 OUT_OF_FOLD_FILE = "out_of_fold.csv"
 STARTER_DIR = Path(__file__).parent / "starter"
+STARTER_NAME = "starter-2"
 RESEARCH_ONLY = "For research, not for diagnosis."
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Task = Literal["msi", "tmb"]
+Organ = Annotated[str, AfterValidator(known_organ)]
 TissueCode = Literal["ADI", "BACK", "DEB", "LYM", "MUC", "MUS", "NORM", "STR", "TUM"]
 WeightName = Annotated[str, Field(pattern=r"^\w+\.safetensors$")]
 
@@ -30,10 +34,18 @@ class Record(BaseModel):
 
 
 class TissueCard(Record):
-    """A tissue classifier: its training tiles by class, and the limit of what it finds familiar."""
+    """A tissue classifier: its training tiles by class, and the limit of what it finds familiar.
+
+    Cells must look between `believable_shrink` times too small. A focus of tumor must reach
+    `focus_confidence`. Classifiers of formats 1 and 2 have none, and every tile that they class as
+    tumor counts.
+    """
 
     tiles: dict[TissueCode, int]
     max_strangeness: float
+    believable_shrink: tuple[float, float] = (0.6, 1.45)
+    focus_confidence: Share | None = None
+    tells_adenoma: bool = False
 
 
 class RuleOut(Record):
@@ -101,6 +113,8 @@ class ModelCard(FolderCard):
     tasks: dict[Task, TaskCard]
     training: TrainingCard
     foreign: ForeignCard | None = None
+    organs: tuple[Organ, ...] = ()
+    is_steady: bool = False
 
     @field_validator("tasks")
     @classmethod
@@ -130,7 +144,9 @@ class ModelCard(FolderCard):
     def summary(self) -> list[str]:
         """What the model is, in a few plain sentences."""
         pooled = ", ".join(self.pooled_tissue) or "all"
+        is_withdrawn = self.weights_id == OLD_STARTER_ID
         lines = [
+            "These are the weights of the old starter, which was withdrawn." * is_withdrawn,
             self.description,
             f"{self.method.upper()}, {self.folds} folds, on {self.recipe}; pools {pooled} tiles.",
             *(self.performance(task) for task in self.tasks),

@@ -123,7 +123,8 @@ def load_tissue_model(folder: Path | str) -> TissueModel:
         card = read_card(folder / TISSUE_FILE, TissueFolderCard)
     if card.tissue is None:
         raise TiraError(f"The model in {folder} has no tissue classifier.")
-    classifier = _checked(TissueClassifier(card.recipe.width), folder, card, _TISSUE)
+    blank = TissueClassifier(card.recipe.width, tells_adenoma=card.tissue.tells_adenoma)
+    classifier = _checked(blank, folder, card, _TISSUE)
     return TissueModel(card.recipe, card.tissue, classifier)
 
 
@@ -160,7 +161,7 @@ def load_model(folder: Path | str | None = None) -> Model:
     width, targets = card.recipe.width, len(card.stage1_targets)
     # Building networks draws random numbers, which must not disturb a caller's seeded work.
     with torch.random.fork_rng(devices=[]):
-        adapter = _checked(Adapter(width, targets), folder, card, _ADAPTER)
+        adapter = _checked(Adapter(width, targets, steady=card.is_steady), folder, card, _ADAPTER)
         blanks = (build_network(card.method, width, biology=targets > 0) for _ in range(card.folds))
         folds = tuple(
             _checked(blank, folder, card, _fold_file(index)) for index, blank in enumerate(blanks)

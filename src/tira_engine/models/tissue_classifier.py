@@ -11,7 +11,10 @@ FAMILIAR_AXES = 128
 
 
 class TissueClassifier(nn.Module):
-    """It also remembers what its training tiles were like, to tell how far a tile departs."""
+    """It also remembers what its training tiles were like, to tell how far a tile departs.
+
+    With `tells_adenoma`, a second head says which tumor tiles are adenoma and not carcinoma.
+    """
 
     center: Tensor
     scale: Tensor
@@ -19,7 +22,7 @@ class TissueClassifier(nn.Module):
     spreads: Tensor
     probe: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, *, tells_adenoma: bool = False) -> None:
         super().__init__()
         axes = min(FAMILIAR_AXES, width // 2)
         self.register_buffer("center", torch.zeros(width))
@@ -31,6 +34,7 @@ class TissueClassifier(nn.Module):
         self.layers = nn.Sequential(
             nn.Linear(width, 256), nn.ReLU(), nn.Dropout(0.25), nn.Linear(256, len(CODES))
         )
+        self.adenoma = nn.Linear(256, 1) if tells_adenoma else None
 
     def standardized(self, features: Tensor) -> Tensor:
         return (features - self.center) / self.scale
@@ -43,6 +47,14 @@ class TissueClassifier(nn.Module):
     def probabilities(self, features: Floats) -> Floats:
         """(N, 9) in the order of `CODES`."""
         return np.asarray(self(torch.from_numpy(features)).softmax(-1))
+
+    @torch.inference_mode()
+    def adenoma_chances(self, features: Floats) -> Floats | None:
+        """(N,) chances that each tile is adenoma, supposing that it is tumor."""
+        if self.adenoma is None:
+            return None
+        hidden = self.layers[:-1](self.standardized(torch.from_numpy(features)))
+        return np.asarray(self.adenoma(hidden)[:, 0].sigmoid())
 
     @torch.inference_mode()
     def strangeness(self, features: Floats) -> Floats:

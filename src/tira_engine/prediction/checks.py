@@ -1,48 +1,49 @@
 """Reasons to give no score for a bag, and remarks to put beside a score."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.arrays import Ints
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.models.folder import Model
 from tira_engine.models.signature import bears
-from tira_engine.prediction.result import Score
-from tira_engine.prediction.sampling import MIN_POOLED_TILES
+from tira_engine.notes import Note
 from tira_engine.slides.quality import FLAW_LABELS
-from tira_engine.tissue import TUM
 
 _JUDGED_TILES, _FEWEST_FOR_SCALE = 2048, 16
-# Real slides read 0.85 to 1.05 at their true resolution.
-_BELIEVABLE_SHRINK = (0.6, 1.45)
 _MIN_INNER_SHARE = 0.2
-_SPARSE_TUMOR_SHARE = 0.03
 _MUCH_REMOVED_SHARE = 0.25
 
 
-def unfamiliarity(bag: Bag, model: Model) -> str | None:
+def unfamiliarity(bag: Bag, model: Model) -> Note | None:
     """Why the tiles are not the kind of image that the model knows, or None."""
     if model.card.foreign and not bears(model.card.foreign.signature, bag.features):
-        return (
+        return Note(
+            "other_encoder",
             "The features are unrelated to those that the model was trained on "
-            f"({model.card.recipe}), so they are probably another encoder's."
+            f"({model.card.recipe}), so they are probably another encoder's.",
         )
-    if bag.refusal or model.tissue is None:
-        return bag.refusal
+    if bag.refusal:
+        return Note("not_h_and_e", bag.refusal)
+    if model.tissue is None:
+        return None
     classifier, slide = model.tissue.classifier, bag.tiling.slide
     rows = _inner_rows(bag.tiling)
     features = bag.features[rows[:: 1 + len(rows) // _JUDGED_TILES]]
     if slide is not None and bag.tiling.count >= _FEWEST_FOR_SCALE:
         shrink = float(np.median(classifier.apparent_shrink(features)))
-        if not _BELIEVABLE_SHRINK[0] <= shrink <= _BELIEVABLE_SHRINK[1]:
-            return (
+        least, most = model.tissue.card.believable_shrink
+        if not least <= shrink <= most:
+            return Note(
+                "wrong_scale",
                 f"The cells look far too {'small' if shrink > 1 else 'large'} for "
                 f"{slide.grid.mpp:.3g} um/px, so the resolution is probably wrong. Give the right "
-                "one with --mpp."
+                "one with --mpp.",
+                shrink=shrink,
             )
     if np.median(classifier.strangeness(features)) > model.tissue.card.max_strangeness:
-        return "The image is unlike anything that the model was trained on."
+        return Note("unfamiliar", "The image is unlike anything that the model was trained on.")
     return None
 
 
@@ -60,64 +61,34 @@ def _inner_rows(tiling: Tiling) -> Ints:
     return rows[is_inner] if is_inner.mean() >= _MIN_INNER_SHARE else rows
 
 
-def shortage(
-    bag: Bag, probabilities: Floats | None, pooled: Flags, model: Model, min_mm2: float | None
-) -> str | None:
-    """Why there is too little to score, or None. `min_mm2` overrides the model's limit."""
-    tiling = bag.tiling
-    if min_mm2 is None:
-        # Loose tile images are a pick from a slide whose area is unknown.
-        min_mm2 = 0 if tiling.files else model.card.min_tumor_mm2
-    if probabilities is not None:
-        tumor_mm2 = _tumor_share(probabilities) * tiling.total * bag.recipe.tile_mm2
-        if tumor_mm2 < min_mm2:
-            about = "about " if tiling.is_partial else ""
-            return (
-                f"Too little tumor: {about}{tumor_mm2:.2f} mm2, and the limit is {min_mm2:g} mm2."
-            )
-    pooled_name = "/".join(model.card.pooled_tissue) or "tissue"
-    if not pooled.any():
-        return f"No {pooled_name} tile was found, and the model scores those alone."
-    if tiling.is_partial and min_mm2 and pooled.sum() < MIN_POOLED_TILES:
-        return f"Too few {pooled_name} tiles among those embedded so far. Embed more of the slide."
-    return None
-
-
-def _tumor_share(probabilities: Floats) -> float:
-    return float(np.mean(probabilities.argmax(axis=1) == TUM))
-
-
-def bag_notes(bag: Bag) -> Iterator[str]:
+def bag_notes(bag: Bag) -> Iterator[Note]:
     tiling = bag.tiling
     if tiling.is_partial:
-        yield f"Partial: {tiling.count:,} of {tiling.total:,} tiles, so no spatial descriptors."
+        text = f"Partial: {tiling.count:,} of {tiling.total:,} tiles, so no spatial descriptors."
+        yield Note("partial", text, tiles=tiling.count, tiles_total=tiling.total)
     if bag.layout:
-        yield f"Features from a {bag.layout} file, taken to be of {bag.recipe}."
+        text = f"Features from a {bag.layout} file, taken to be of {bag.recipe}."
+        yield Note("foreign_features", text, layout=bag.layout)
     if tiling.xy_um is not None:
-        yield "The file has no pixel positions, so no maps. Name its slide with --slides."
-    if tiling.slide and tiling.slide.scenes > 1:
-        yield f"The file holds {tiling.slide.scenes} scans, and only the largest was used."
+        text = "The file has no pixel positions, so no maps. Name its slide with --slides."
+        yield Note("no_positions", text)
+    if tiling.slide and (scenes := tiling.slide.scenes) > 1:
+        text = f"The file holds {scenes} scans, and only the largest was used."
+        yield Note("several_scans", text, scans=scenes)
     if tiling.is_region:
-        yield "Only the chosen region was used."
+        yield Note("region", "Only the chosen region was used.")
+    yield from _flaw_notes(tiling)
+    if tiling.slide and (mpp := tiling.slide.grid.mpp) > 1.3 * bag.recipe.mpp:
+        text = f"The scan ({mpp:.2f} um/px) is coarser than the model's {bag.recipe.mpp:g} um/px."
+        yield Note("coarse", text, mpp=mpp)
+
+
+def _flaw_notes(tiling: Tiling) -> Iterator[Note]:
     looked_at = tiling.count + len(tiling.flawed)
     for flaw, label in FLAW_LABELS.items():
         if count := int(np.sum(tiling.flawed[:, 2] == flaw)):
-            yield f"{label}: {count / looked_at:.1%} of tiles left out ({count:,})."
+            text = f"{label}: {count / looked_at:.1%} of tiles left out ({count:,})."
+            yield Note("left_out", text, flaw=flaw.name.lower(), tiles=count)
     if len(tiling.flawed) > _MUCH_REMOVED_SHARE * looked_at:
-        yield "Much of the tissue was left out, so the result may not stand for the slide."
-    if tiling.slide and tiling.slide.grid.mpp > 1.3 * bag.recipe.mpp:
-        yield (
-            f"The scan ({tiling.slide.grid.mpp:.2f} um/px) is coarser than the model's "
-            f"{bag.recipe.mpp:g} um/px."
-        )
-
-
-def score_notes(scores: Iterable[Score], probabilities: Floats | None) -> Iterator[str]:
-    for score in scores:
-        if 0 < score.folds_above < len(score.folds):
-            yield (
-                f"The folds disagree on {score.task.upper()}: {score.folds_above} of "
-                f"{len(score.folds)} are above the threshold."
-            )
-    if probabilities is not None and (share := _tumor_share(probabilities)) < _SPARSE_TUMOR_SHARE:
-        yield f"Only {share:.1%} of the tiles are classed as tumor. Check that they are."
+        text = "Much of the tissue was left out, so the result may not stand for the slide."
+        yield Note("much_left_out", text)

@@ -13,12 +13,15 @@ from tira_engine.bags.inputs import Input, embed_with, stored_bag
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.encoders.lookup import encoder_for
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.errors import CancelledError, NotAssessableError
+from tira_engine.errors import CancelledError, NotAssessableError, note_of
 from tira_engine.models.folder import Model, load_model
+from tira_engine.organs import known_organ
+from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
 from tira_engine.prediction.scoring import score_bag
 from tira_engine.progress import OnProgress, Progress, quiet
 from tira_engine.slides.opening import open_slide
+from tira_engine.slides.region import Region
 
 FIRST_SCORE_TILES = 128
 USUAL_SAMPLE_TILES = 512
@@ -47,26 +50,32 @@ def predict(
     options: EmbedOptions | None = None,
     *,
     min_tumor_mm2: float | None = None,
+    tumor: Region | None = None,
+    organ: str | None = None,
     watch: Watch | None = None,
 ) -> Prediction:
     """Score a slide, a feature file or a folder of tile images, by default with the starter model.
 
     An input that cannot honestly be scored gives a `not_assessable` result. One that cannot be
-    read raises `TiraError`, as does a stop before any tile is embedded.
+    read raises `TiraError`, as does a stop before any tile is embedded. `score_bag` explains
+    `min_tumor_mm2`, `tumor` and `organ`.
     """
     item, options, watch = Input.at(source), options or EmbedOptions(), watch or Watch()
     model = model if isinstance(model, Model) else load_model(model)
     if options.stated and item.kind != "features":
         options.stated.require_agreement(StatedRecipe.of(model.card.recipe), "The model")
+    path, organ = str(item.path.resolve()), organ and known_organ(organ)
+
+    def score(bag: Bag) -> Prediction:
+        return replace(score_bag(bag, model, min_tumor_mm2, tumor=tumor, organ=organ), source=path)
+
     try:
         if item.kind == "slide":
-            prediction = _predict_slide(item, model, options, min_tumor_mm2, watch)
-        else:
-            prediction = score_bag(_bag(item, model, options, watch), model, min_tumor_mm2)
+            return _predict_slide(item, model, options, score, watch)
+        return score(_bag(item, model, options, watch))
     except NotAssessableError as error:
-        stamp = ModelStamp.of(model.card)
-        prediction = Prediction(item.name, Status.NOT_ASSESSABLE, stamp, notes=(str(error),))
-    return replace(prediction, source=str(item.path.resolve()))
+        stamp, notes = ModelStamp.of(model.card), (note_of(error),)
+        return for_organ(Prediction(item.name, Status.NOT_ASSESSABLE, stamp, path, notes), organ)
 
 
 def _bag(item: Input, model: Model, options: EmbedOptions, watch: Watch) -> Bag:
@@ -86,23 +95,23 @@ def _cancellable(watch: Watch) -> OnProgress:
 
 
 def _predict_slide(
-    item: Input, model: Model, options: EmbedOptions, min_tumor_mm2: float | None, watch: Watch
+    item: Input,
+    model: Model,
+    options: EmbedOptions,
+    score: Callable[[Bag], Prediction],
+    watch: Watch,
 ) -> Prediction:
     spec = encoder_for(model.card.recipe, options.encoder_dir, watch.on_progress)
     with open_slide(item.path) as slide:
         embedding = SlideEmbedding(slide, spec, options, _cancellable(watch))
 
-        def score() -> Prediction:
-            prediction = score_bag(embedding.bag(item.name), model, min_tumor_mm2)
-            return replace(prediction, source=str(item.path.resolve()))
-
         try:
-            _advance(embedding, score, watch)
+            _advance(embedding, lambda: score(embedding.bag(item.name)), watch)
         except CancelledError:
             if not embedding.seen():
                 raise
         watch.on_progress(Progress("Scoring"))
-        return score()
+        return score(embedding.bag(item.name))
 
 
 def _advance(embedding: SlideEmbedding, score: Callable[[], Prediction], watch: Watch) -> None:

@@ -1,5 +1,6 @@
 """The frozen result that the viewer, the command line and the API all get."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,8 +9,9 @@ from pathlib import Path
 
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Tiling
-from tira_engine.errors import explain
+from tira_engine.errors import note_of
 from tira_engine.models.card import ModelCard
+from tira_engine.notes import Note
 from tira_engine.prediction.sampling import SETTLED_FROM_TILES, SETTLED_WITHIN
 from tira_engine.tasks import POSITIVE_NAMES
 
@@ -22,22 +24,24 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class ModelStamp:
-    """Which model gave a result. `id` names its weights."""
+    """Which model gave a result. `id` names its weights. `organs` are those it learnt from."""
 
     name: str
     id: str
     summary: tuple[str, ...]
+    organs: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, card: ModelCard) -> "ModelStamp":
-        return cls(card.name, card.weights_id, tuple(card.summary()))
+        return cls(card.name, card.weights_id, tuple(card.summary()), card.organs)
 
 
 @dataclass(frozen=True)
 class Score:
     """One biomarker. `interval` is given only for a sample of the tiles.
 
-    `rule_out` is a site's own threshold, which only a calibrated model has.
+    `rule_out` is a site's own threshold, which only a calibrated model has. `no_call` says why
+    the threshold does not apply, if it does not. A call may rest on an `assumed_organ`.
     """
 
     task: str
@@ -45,6 +49,8 @@ class Score:
     threshold: float
     interval: tuple[float, float] | None = None
     rule_out: float | None = None
+    no_call: str = ""
+    assumed_organ: str = ""
 
     @property
     def probability(self) -> float:
@@ -80,10 +86,17 @@ class Score:
         spread = (
             " Sampling interval {:.2f} to {:.2f}.".format(*self.interval) if self.interval else ""
         )
-        return f"{kind} {self.cut:.2f}. Folds {folds}.{spread}"
+        threshold = "" if self.no_call else f"{kind} {self.cut:.2f}. "
+        return f"{threshold}Folds {folds}.{spread}"
 
     @property
     def verdict(self) -> str:
+        if self.no_call:
+            return f"no call ({self.no_call})"
+        return f"{self._call}, if {self.assumed_organ}" if self.assumed_organ else self._call
+
+    @property
+    def _call(self) -> str:
         name = POSITIVE_NAMES[self.task]
         if self.can_rule_out:
             return f"{name} unlikely" if self.probability < self.cut else f"{name} not ruled out"
@@ -99,6 +112,7 @@ class TileMaps:
 
     `probabilities` is (N, 9). `attention` sums to 1 and is 0 on tiles that are not `pooled`.
     `evidence` is (N, 2), for MSI and TMB: the fall in the score if that tile were taken out.
+    `tumor` marks the tiles that were taken as the tumor.
     """
 
     probabilities: Floats | None = None
@@ -106,17 +120,22 @@ class TileMaps:
     attention: Floats | None = None
     interface: Flags | None = None
     evidence: Floats | None = None
+    tumor: Flags | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """`scores` is empty unless the status is ok; otherwise the first note is the reason."""
+    """`scores` is empty unless the status is ok; otherwise the first note is the reason.
+
+    `tumor_mm2` is the area that was taken as tumor, or NaN if the model cannot tell. It is a
+    person's outline if `is_outlined`.
+    """
 
     name: str
     status: Status
     model: ModelStamp
     source: str = ""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     scores: Mapping[str, Score] = field(default_factory=dict)
     descriptors: Mapping[str, float] = field(default_factory=dict)
     tiling: Tiling = field(default_factory=lambda: Tiling(0, 0))
@@ -124,6 +143,15 @@ class Prediction:
     precision: str = ""
     # Whether the name is that of a patient whom the model learnt from.
     trained_on: bool = False
+    tumor_mm2: float = math.nan
+    is_outlined: bool = False
+    organ: str = ""
+    organ_assumed: bool = False
+
+    @property
+    def reason(self) -> str:
+        """The code of the refusal or failure, such as 'no_tumor'. Empty if there is a score."""
+        return "" if self.status == Status.OK else self.notes[0].code
 
     @property
     def is_partial(self) -> bool:
@@ -139,5 +167,5 @@ class Prediction:
 def failure(name: str, path: Path, card: ModelCard, error: Exception) -> Prediction:
     """The result that stands in a batch for an input that raised."""
     return Prediction(
-        name, Status.FAILED, ModelStamp.of(card), str(path.resolve()), (explain(error),)
+        name, Status.FAILED, ModelStamp.of(card), str(path.resolve()), (note_of(error),)
     )

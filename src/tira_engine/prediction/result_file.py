@@ -2,14 +2,18 @@
 
 from dataclasses import asdict, fields
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter
 
 from tira_engine.bags import container
+from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
+from tira_engine.notes import Note
 from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
 
 RESULT_FILE = "result.h5"
 _KIND = "result"
+_SINCE_FORMAT_2 = ("tumor_mm2", "is_outlined", "organ", "organ_assumed")
 _SCORES, _MODEL = TypeAdapter(list[Score]), TypeAdapter(ModelStamp)
 
 
@@ -20,11 +24,13 @@ def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
         "model": asdict(prediction.model),
         "source": prediction.source,
         "notes": prediction.notes,
+        "note_kinds": [(note.code, note.values) for note in prediction.notes],
         "scores": [asdict(score) for score in prediction.scores.values()],
         "descriptors": dict(prediction.descriptors),
         "precision": prediction.precision,
         "trained_on": prediction.trained_on,
         "stamp": stamp,
+        **{name: getattr(prediction, name) for name in _SINCE_FORMAT_2},
     }
     container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
 
@@ -41,7 +47,7 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
             status=Status(header["status"]),
             model=_MODEL.validate_python(header["model"]),
             source=header["source"],
-            notes=tuple(header["notes"]),
+            notes=_notes(header),
             scores={score.task: score for score in scores},
             descriptors=header["descriptors"],
             tiling=container.read_tiling(file, header)
@@ -50,4 +56,15 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
             maps=TileMaps(**maps),
             precision=header["precision"],
             trained_on=header["trained_on"],
+            **{name: header[name] for name in _SINCE_FORMAT_2 if name in header},
         )
+
+
+def _notes(header: dict[str, Any]) -> tuple[Note, ...]:
+    """Format 1 kept the words of a note, but not its code."""
+    texts = header["notes"]
+    kinds = header.get("note_kinds") or [("unrecorded", {})] * len(texts)
+    notes = [Note(code, text, **values) for text, (code, values) in zip(texts, kinds, strict=True)]
+    if header["model"]["id"] == OLD_STARTER_ID and OLD_STARTER_NOTE not in notes:
+        notes.append(OLD_STARTER_NOTE)
+    return tuple(notes)

@@ -10,55 +10,94 @@ from tira_engine.bags.bag import Bag
 from tira_engine.cohorts.labels import labels_of
 from tira_engine.errors import TiraError
 from tira_engine.models.folder import Model
-from tira_engine.prediction.checks import bag_notes, score_notes, shortage, unfamiliarity
-from tira_engine.prediction.ensemble import EnsembleOutput, pooled_tiles, run_ensemble
+from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
+from tira_engine.notes import Note
+from tira_engine.prediction.calls import for_organ
+from tira_engine.prediction.checks import bag_notes, unfamiliarity
+from tira_engine.prediction.ensemble import EnsembleOutput, run_ensemble
+from tira_engine.prediction.pooling import Pooling, choose_tiles
 from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
 from tira_engine.prediction.sampling import sampling_interval
+from tira_engine.slides.region import Region
 from tira_engine.tasks import TASKS
 from tira_engine.topology.descriptors import describe, interface_measures
 
 
-def score_bag(bag: Bag, model: Model, min_tumor_mm2: float | None = None) -> Prediction:
-    """Score a bag. With too little tumor there is no score, but still a tissue map."""
+def score_bag(
+    bag: Bag,
+    model: Model,
+    min_tumor_mm2: float | None = None,
+    *,
+    tumor: Region | None = None,
+    organ: str | None = None,
+) -> Prediction:
+    """Score a bag. Where no tumor is found there is no score, but still a tissue map.
+
+    `min_tumor_mm2` overrides the model's limit, and 0 turns the check for tumor off. `tumor` is a
+    person's outline, which overrules the tissue classifier. `organ` decides on the call.
+    """
     model.card.recipe.require_same(bag.recipe, of=bag.name, needed_by="this model")
+    result = _unscored_or_scored(bag, model, min_tumor_mm2, tumor)
+    if result.model.id == OLD_STARTER_ID:
+        result = replace(result, notes=(*result.notes, OLD_STARTER_NOTE))
+    return for_organ(result, organ)
+
+
+def _unscored_or_scored(
+    bag: Bag, model: Model, min_tumor_mm2: float | None, outline: Region | None
+) -> Prediction:
     blank = Prediction(
         bag.name,
         Status.NOT_ASSESSABLE,
         ModelStamp.of(model.card),
+        notes=tuple(bag_notes(bag)),
         tiling=bag.tiling,
         precision=bag.precision,
+        is_outlined=outline is not None,
     )
     if not bag.tiling.count:
-        return replace(blank, notes=("No tile was embedded.", *bag_notes(bag)))
+        return replace(blank, notes=(Note("no_tiles", "No tile was embedded."), *blank.notes))
     maps, descriptors = _tissue_maps(bag, model)
     if reason := unfamiliarity(bag, model):
         # The classes of loose tiles are kept for inspection; on a slide they would mislead.
         maps = maps if bag.tiling.files else TileMaps()
-        return replace(blank, notes=(reason, *bag_notes(bag)), maps=maps)
-    pooled = np.ones(bag.tiling.count, bool) if maps.pooled is None else maps.pooled
-    if reason := shortage(bag, maps.probabilities, pooled, model, min_tumor_mm2):
-        descriptors |= interface_measures(maps.interface, None, None)
-        return replace(blank, notes=(reason, *bag_notes(bag)), maps=maps, descriptors=descriptors)
+        return replace(blank, notes=(reason, *blank.notes), maps=maps)
+    pooling = choose_tiles(bag, maps.probabilities, model, min_tumor_mm2, outline)
+    mapped = replace(
+        blank,
+        maps=replace(maps, pooled=pooling.pooled, tumor=pooling.tumor),
+        descriptors=descriptors | interface_measures(maps.interface, None, None),
+        tumor_mm2=pooling.tumor_mm2,
+    )
+    if pooling.refusal:
+        return replace(mapped, notes=(pooling.refusal, *mapped.notes))
+    return _scored(mapped, bag, model, pooling)
+
+
+def _scored(mapped: Prediction, bag: Bag, model: Model, pooling: Pooling) -> Prediction:
+    pooled = pooling.pooled
     output = run_ensemble(model, bag.features[pooled])
     if not np.isfinite(output.folds).all():
         raise TiraError(f"The features of {bag.name} are far outside what the model can take.")
     maps = replace(
-        maps,
-        pooled=pooled,
+        mapped.maps,
         attention=_spread(output.attention, pooled),
         evidence=None if output.evidence is None else _spread(output.evidence, pooled),
     )
-    scores = {score.task: score for score in _scores(output, model, bag)}
-    notes = [*bag_notes(bag), *score_notes(scores.values(), maps.probabilities)]
+    notes = [*mapped.notes, *pooling.notes]
     if patient := labels_of(model.card.training.patients).patient_of(bag.name):
-        notes.append(f"The model was trained on patient {patient.id}, so this is no test of it.")
+        text = f"The model was trained on patient {patient.id}, so this is no test of it."
+        notes.append(Note("trained_on", text, patient=patient.id))
     return replace(
-        blank,
+        mapped,
         status=Status.OK,
         notes=tuple(notes),
         trained_on=patient is not None,
-        scores=scores,
-        descriptors=descriptors | interface_measures(maps.interface, maps.attention, pooled),
+        scores={score.task: score for score in _scores(output, model, bag, pooled)},
+        descriptors={
+            **mapped.descriptors,
+            **interface_measures(maps.interface, maps.attention, pooled),
+        },
         maps=maps,
     )
 
@@ -68,8 +107,7 @@ def _tissue_maps(bag: Bag, model: Model) -> tuple[TileMaps, dict[str, float]]:
         return TileMaps(), {}
     probabilities = model.tissue.classifier.probabilities(bag.features)
     topology = describe(probabilities, bag.tiling.topology_xy)
-    pooled = pooled_tiles(probabilities, model.card.pooled_tissue)
-    return TileMaps(probabilities, pooled, interface=topology.interface), dict(topology.descriptors)
+    return TileMaps(probabilities, interface=topology.interface), dict(topology.descriptors)
 
 
 def _spread(values: Floats, pooled: Flags) -> Floats:
@@ -79,7 +117,7 @@ def _spread(values: Floats, pooled: Flags) -> Floats:
     return spread
 
 
-def _scores(output: EnsembleOutput, model: Model, bag: Bag) -> Iterator[Score]:
+def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> Iterator[Score]:
     for task, card in model.card.tasks.items():
         column = TASKS.index(task)
         folds = output.folds[:, column]
@@ -89,6 +127,7 @@ def _scores(output: EnsembleOutput, model: Model, bag: Bag) -> Iterator[Score]:
                 float(folds.mean()),
                 output.evidence[:, column],
                 output.attention,
+                bag.field_numbers()[pooled],
                 bag.tiling.count / bag.tiling.total,
             )
         rule_out = card.rule_out.threshold if card.rule_out else None

@@ -71,11 +71,14 @@ class Grid:
 
 
 def read_tile(
-    slide: Slide, grid: Grid, cell: Ints, side_px: int, resize: str = "bicubic"
+    slide: Slide, grid: Grid, cell: Ints, side_px: int, resize: str = "bicubic", across: int = 1
 ) -> Pixels:
-    """Where a reduced level is damaged, the tile comes from a finer one."""
-    box, size = grid.box(cell[0], cell[1]), Size(side_px, side_px)
-    for level in range(slide.level_for(grid.tile_px / side_px), 0, -1):
+    """The tile at `cell`, or the square of `across` tiles that starts there, at `side_px` a side.
+
+    Where a reduced level is damaged, the pixels come from a finer one.
+    """
+    box, size = grid.box(cell[0], cell[1], across, across), Size(side_px, side_px)
+    for level in range(slide.level_for(box.width / side_px), 0, -1):
         with suppress(SlideError):
             return slide.read_from(level, box, size, resize)
     return slide.read_from(0, box, size, resize)

@@ -3,17 +3,25 @@
 import numpy as np
 
 from tira_engine.arrays import Ints
+from tira_engine.slides.fields import fields_of, places_in_field
 
 _GOLDEN = (5**0.5 - 1) / 2
 _BAND_CELLS = 24
 
 
-def balanced_order(cells: Ints, seed: int) -> Ints:
+def balanced_order(cells: Ints, seed: int, across: int = 1) -> Ints:
     """A seeded permutation of (N, 2) cells in which every cell is equally likely to come early.
 
     Cells are lined up along a space-filling curve, and then visited in golden-ratio steps from a
-    random start, which spaces any number of them almost evenly along the curve.
+    random start, which spaces any number of them almost evenly along the curve. The cells of one
+    field, of `across` cells a side, come together, since they are embedded together.
     """
+    fields, owners = fields_of(cells, across)
+    turns = np.argsort(_along_curve(fields, seed))
+    return np.lexsort((places_in_field(cells, across), turns[owners]))
+
+
+def _along_curve(cells: Ints, seed: int) -> Ints:
     rng = np.random.default_rng(seed)
     shifted = cells.astype(np.int64) + rng.integers(0, 1024, 2)
     curve = np.zeros(len(cells), np.int64)

@@ -10,6 +10,8 @@ from scipy import ndimage
 from tira_engine.arrays import Floats, Pixels
 
 JUDGED_PX = 224
+# The sides at which a tile's detail and its ink are measured.
+_FINE_PX, _INK_PX = 112, 56
 _LIT = 30
 _MIN_INK_SHARE = 0.12
 # Fine detail over coarse structure. Sharp tiles give 0.55 to 2.5; a 1 um Gaussian blur gives 0.36.
@@ -37,7 +39,9 @@ FLAW_LABELS = {Flaw.INK: "Pen ink", Flaw.BLUR: "Blur", Flaw.DAMAGE: "Unreadable"
 
 
 def flaw_of(rgb: Pixels) -> Flaw:
-    image = Image.fromarray(rgb).resize((JUDGED_PX, JUDGED_PX), Image.Resampling.BICUBIC)
+    """Judge one tile. One that is read at half of `JUDGED_PX` is judged as it is."""
+    side_px = len(rgb) if len(rgb) == _FINE_PX else JUDGED_PX
+    image = Image.fromarray(rgb).resize((side_px, side_px), Image.Resampling.BICUBIC)
     if _ink_share(image) >= _MIN_INK_SHARE:
         return Flaw.INK
     return Flaw.BLUR if _is_blurred(image) else Flaw.NONE
@@ -45,7 +49,9 @@ def flaw_of(rgb: Pixels) -> Flaw:
 
 def _ink_share(image: Image.Image) -> float:
     """Green, blue and black ink. Red ink cannot be told from blood, and is left."""
-    red, green, blue = np.moveaxis(np.asarray(image.reduce(4), np.int16), -1, 0)
+    red, green, blue = np.moveaxis(
+        np.asarray(image.reduce(image.width // _INK_PX), np.int16), -1, 0
+    )
     # Both stains absorb green at least as strongly as red, so tissue is never much greener.
     greenish = green - red > 22
     bluish = (blue - red > 85) & (red - green < 25)
@@ -56,7 +62,8 @@ def _ink_share(image: Image.Image) -> float:
 
 def _is_blurred(image: Image.Image) -> bool:
     # Red shows nuclei best. Full-size detail is skipped, since compression noise lives there.
-    fine = _halved(image.getchannel("R").convert("F"))
+    red = image.getchannel("R").convert("F")
+    fine = red if red.width == _FINE_PX else _halved(red)
     detail, structure = (_edge_strength(scale) for scale in (fine, _halved(_halved(fine))))
     return structure >= _MIN_STRUCTURE and detail < _MIN_SHARPNESS * structure
 

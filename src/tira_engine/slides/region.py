@@ -1,24 +1,19 @@
 """Parts of a slide to include or exclude, drawn in the viewer or read from QuPath's GeoJSON."""
 
-import gzip
-import json
-import zipfile
-import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import shapely
-from shapely.geometry import shape
 
 from tira_engine.arrays import Flags, Floats
 from tira_engine.errors import TiraError
+from tira_engine.slides.geojson import Area, read_areas
 
-MAX_GEOJSON_BYTES = 256 * 2**20
-MAX_NESTING = 32
 _EXCLUDING_NAMES = {"ignore", "ignore*", "exclude", "excluded", "artifact", "artefact"}
+_TUMOR_CLASSES = {"tumor", "tumour"}
+# How the names of the annotations that we export begin.
+_OUR_NAMES = ("TIRA: ", "TIRA (partial): ")
 
 
 @dataclass(frozen=True)
@@ -53,104 +48,40 @@ class Region:
         return inside
 
 
-def polygons_of(geometry: shapely.Geometry) -> shapely.Geometry:
-    """The valid area of a geometry, without the lines and points that repairs leave behind."""
-    return shapely.make_valid(geometry, method="structure", keep_collapsed=False)
-
-
 def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
     """Read the annotations of a QuPath export. Those classed Ignore* or Exclude are excluded."""
-    path = Path(path)
-    if not path.is_file():
-        raise TiraError(f"{path} does not exist or is not a file.")
-    try:
-        features = list(_features(json.loads(_content(path))))
-        areas = [(_area(one), _is_annotation(one), _excludes(one)) for one in features]
-    except (
-        *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, EOFError),
-        *(zlib.error, zipfile.BadZipFile, OSError, shapely.errors.ShapelyError),
-    ) as error:
-        raise TiraError(
-            f"{path.name} is not GeoJSON that can be read ({error}). In QuPath, use "
-            "File > Export objects as GeoJSON."
-        ) from error
-    areas = [found for found in areas if shapely.area(found[0]) > 0]
+    areas = read_areas(Path(path))
     # Cells and tiles lie inside annotations, and mark a region only where they stand alone.
-    areas = [found for found in areas if found[1]] or areas
-    if not areas:
-        raise TiraError(f"{path.name} holds no areas, only points or lines. Draw a closed shape.")
+    areas = [area for area in areas if area.is_annotation] or areas
     return Region(
-        include=tuple(area for area, _, is_out in areas if not is_out),
-        exclude=tuple(area for area, _, is_out in areas if is_out),
+        include=tuple(area.shape for area in areas if not _excludes(area)),
+        exclude=tuple(area.shape for area in areas if _excludes(area)),
         from_bounds_origin=from_bounds_origin,
     )
 
 
-def _content(path: Path) -> bytes:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
-            if len(names) != 1:
-                raise ValueError("the zip should hold exactly one file")
-            with archive.open(names[0]) as member:
-                content = member.read(MAX_GEOJSON_BYTES + 1)
-    else:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            content = file.read(MAX_GEOJSON_BYTES + 1)
-    if len(content) > MAX_GEOJSON_BYTES:
+def read_tumor(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
+    """Read a person's outline of the tumor: the annotations of class Tumor, or of no class.
+
+    Those classed Ignore* or Exclude are cut out of it.
+    """
+    areas = [area for area in read_areas(Path(path)) if area.is_annotation]
+    tumor = tuple(area.shape for area in areas if _is_tumor(area))
+    if not tumor:
         raise TiraError(
-            f"{path.name} is over {MAX_GEOJSON_BYTES >> 20} MB. Export the annotations alone, "
-            "without detections."
+            f"{Path(path).name} has no annotation of class Tumor, or of no class, other than "
+            "those that TIRA wrote. Outline the tumor, and export it again."
         )
-    return content
+    return Region(tumor, tuple(area.shape for area in areas if _excludes(area)), from_bounds_origin)
 
 
-def _features(node: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
-    """Every feature in a collection, an array, one feature with children or a bare geometry."""
-    _require_shallow(depth)
-    if isinstance(node, list):
-        children = node
-    elif node["type"] == "FeatureCollection":
-        children = node["features"]
-    elif node["type"] == "Feature":
-        properties = node.get("properties") or {}
-        if node.get("geometry") and properties.get("objectType") != "root":
-            yield {"geometry": node["geometry"], "properties": properties}
-        children = properties.get("childObjects") or properties.get("children") or []
-    else:
-        yield {"geometry": node, "properties": {}}
-        children = []
-    for child in children:
-        yield from _features(child, depth + 1)
+def _excludes(area: Area) -> bool:
+    return not _EXCLUDING_NAMES.isdisjoint([*area.classes, area.name.strip().casefold()])
 
 
-def _require_shallow(depth: int, geometry: Any = None) -> None:
-    if depth > MAX_NESTING:
-        raise ValueError(f"objects are nested more than {MAX_NESTING} deep")
-    for part in geometry.get("geometries", ()) if geometry else ():
-        _require_shallow(depth + 1, part)
-
-
-def _area(feature: dict[str, Any]) -> shapely.Geometry:
-    _require_shallow(0, feature["geometry"])
-    with np.errstate(invalid="ignore"):
-        geometry = shape(feature["geometry"])
-    if not np.isfinite(shapely.get_coordinates(geometry)).all():
-        raise ValueError("a coordinate is not a number")
-    return polygons_of(geometry)
-
-
-def _is_annotation(feature: dict[str, Any]) -> bool:
-    properties = feature["properties"]
-    kind = properties.get("objectType") or properties.get("object_type")
-    return kind not in ("detection", "tile", "cell")
-
-
-def _excludes(feature: dict[str, Any]) -> bool:
-    properties = feature["properties"]
-    given = properties.get("classification") or {}
-    names = given.split(":") if isinstance(given, str) else [*given.get("names", ())]
-    if isinstance(given, dict):
-        names += str(given.get("name", "")).split(":")
-    names.append(str(properties.get("name") or ""))
-    return any(name.strip().casefold() in _EXCLUDING_NAMES for name in names)
+def _is_tumor(area: Area) -> bool:
+    # Our own guesses are no outline, unless somebody has unlocked one to correct it. Nor is the
+    # box around them, which has no class.
+    if area.name.startswith(_OUR_NAMES) and (area.is_locked or not area.classes):
+        return False
+    return not _excludes(area) and (not area.classes or area.classes[0] in _TUMOR_CLASSES)

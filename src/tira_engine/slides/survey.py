@@ -15,7 +15,6 @@ from tira_engine.slides.slide import Slide
 from tira_engine.slides.tiles import TileReader
 from tira_engine.threads import map_ahead
 
-MAX_UPSAMPLING = 2.4
 _SAMPLED_TILES = 64
 _MAX_BLURRED_SHARE = 0.75
 
@@ -28,11 +27,12 @@ class Survey:
     fill: int | None
 
 
-def require_fine_enough(mpp: float, needed_mpp: float) -> None:
-    if mpp > MAX_UPSAMPLING * needed_mpp:
+def require_fine_enough(mpp: float, needed_mpp: float, max_upsampling: float) -> None:
+    if mpp > max_upsampling * needed_mpp:
         raise NotAssessableError(
+            "too_coarse",
             f"The scan is too coarse: {mpp:.3g} um/px, where {needed_mpp:g} is wanted and "
-            f"{MAX_UPSAMPLING * needed_mpp:g} is the limit. Scan at 20x or 40x."
+            f"{max_upsampling * needed_mpp:g} is the limit. Scan at 20x or 40x.",
         )
 
 
@@ -45,14 +45,15 @@ def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Su
     """Refuses what is not a usable H&E scan."""
     if not all(grid.shape):
         raise NotAssessableError(
-            f"No tissue was found: the image is smaller than one tile of {grid.tile_um:.0f} um."
+            "no_tissue",
+            f"No tissue was found: the image is smaller than one tile of {grid.tile_um:.0f} um.",
         )
     overview = mask_overview(slide, grid, on_progress)
     if problem := lighting_problem(overview.rgb):
-        raise NotAssessableError(problem)
+        raise NotAssessableError("not_brightfield", problem)
     cells = np.argwhere(tissue_mask(overview, grid.tile_mm2))
     if not len(cells):
-        raise NotAssessableError("No tissue was found.")
+        raise NotAssessableError("no_tissue", "No tissue was found.")
     sample = cells[balanced_order(cells, seed=0)[:_SAMPLED_TILES]]
     reader = TileReader(slide, grid, overview.fill)
     _require_h_and_e(list(map_ahead(reader.judged, sample)), overview.glass)
@@ -65,9 +66,10 @@ def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]], glass: Floats) ->
     if not without_ink:
         return
     if problem := stain_problem([rgb for rgb, _ in without_ink], glass):
-        raise NotAssessableError(problem)
+        raise NotAssessableError("not_h_and_e", problem)
     if np.mean([flaw == Flaw.BLUR for _, flaw in without_ink]) > _MAX_BLURRED_SHARE:
         raise NotAssessableError(
+            "blurred",
             "Nearly all of the tissue is blurred. Either the scan is out of focus, or its "
-            "pixels are much smaller than stated (see --mpp)."
+            "pixels are much smaller than stated (see --mpp).",
         )

@@ -19,7 +19,7 @@ from tira_engine.tasks import TASKS
 from tira_engine.topology.descriptors import describe, interface_measures
 from tira_engine.training.data import TrainingData
 from tira_engine.training.settings import TrainSettings
-from tira_engine.training.store import seeded_draw
+from tira_engine.training.store import fields_across, seeded_draw
 
 
 def score_cases(
@@ -60,7 +60,8 @@ def _row(
     if pooled.sum() < (settings.bag_size or 1):
         return {"patient": patient}
     size = min(settings.max_tiles, settings.bag_size or settings.max_tiles)
-    rows = np.flatnonzero(pooled)[seeded_draw(int(pooled.sum()), size, settings.seed, patient)]
+    fields = fields_across(bags)[pooled]
+    rows = np.flatnonzero(pooled)[seeded_draw(fields, size, settings.seed, patient)]
     output = run_ensemble(model, features[rows], with_evidence=False)
     scores: dict[str, object] = {
         task: output.folds[:, TASKS.index(task)].mean() for task in model.card.tasks

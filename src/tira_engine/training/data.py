@@ -18,6 +18,7 @@ from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import TiraError
 from tira_engine.models.card import STARTER_DIR, read_model_card
 from tira_engine.models.folder import TissueModel, load_tissue_model
+from tira_engine.organs import known_organ
 from tira_engine.training.samples import patient_descriptors
 from tira_engine.training.settings import TrainSettings
 
@@ -27,7 +28,8 @@ class TrainingData:
     """Source patients. `unlabelled` feature files of whole slides add windows to stage 1.
 
     `descriptors`, indexed by patient, stand as stage 1 targets in place of those from `tissue`.
-    `stated` is the recipe of files that do not record their own.
+    `stated` is the recipe of files that do not record their own. `organs` are where the tumors
+    are from, which TCGA's cohort names say by themselves.
     """
 
     cohort: Cohort
@@ -35,6 +37,11 @@ class TrainingData:
     unlabelled: tuple[Path, ...] = ()
     descriptors: pd.DataFrame | None = None
     stated: StatedRecipe | None = None
+    organs: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for organ in self.organs:
+            known_organ(organ)
 
     @cached_property
     def recipe(self) -> Recipe:

@@ -31,6 +31,7 @@ from tira_engine.models.folder import (
 from tira_engine.models.methods import build_network
 from tira_engine.models.mil import MilNetwork
 from tira_engine.models.signature import signature_of
+from tira_engine.organs import organs_of
 from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.tables import write_table
 from tira_engine.tasks import TASKS
@@ -41,6 +42,7 @@ from tira_engine.training.samples import sample_of, window_samples
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.stage1 import Sample, Subset, fit_adapter
 from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
+from tira_engine.training.steadying import Variation
 from tira_engine.training.store import BagStore, pooled_views
 
 
@@ -83,7 +85,8 @@ def _train(
     on_progress: OnProgress,
     on_note: Callable[[str], None],
 ) -> None:
-    cases, samples, foreign = _summarize(data, settings, on_progress, on_note)
+    variation = Variation() if settings.steady else None
+    cases, samples, foreign = _summarize(data, settings, variation, on_progress, on_note)
     patients = [case.patient for case in cases]
     folds = assign_folds(patients, settings)
     reference, members = choose_reference(patients, settings)
@@ -94,8 +97,8 @@ def _train(
     kept = work / _fingerprint(data, cases, samples, settings)
     adapter = _resumed(
         kept / "adapter.safetensors",
-        Adapter(data.recipe.width, len(settings.stage1_targets)),
-        lambda _: fit_adapter(samples, settings, on_progress),
+        Adapter(data.recipe.width, len(settings.stage1_targets), steady=bool(variation)),
+        lambda _: fit_adapter(samples, settings, on_progress, variation),
     )
     networks, scores = _fit_folds(data, cases, folds, adapter, settings, kept, on_progress)
     card = ModelCard.model_validate(
@@ -108,6 +111,8 @@ def _train(
             "stage1_targets": settings.stage1_targets,
             "tissue": data.tissue and data.tissue.card,
             "foreign": foreign,
+            "is_steady": adapter.is_steady,
+            "organs": data.organs or organs_of(patient.cohort for patient in patients),
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
             "tasks": task_cards(patients, scores),
@@ -121,18 +126,25 @@ def _train(
 def _summarize(
     data: TrainingData,
     settings: TrainSettings,
+    variation: Variation | None,
     on_progress: OnProgress,
     on_note: Callable[[str], None],
 ) -> tuple[list[Case], list[Sample], ForeignCard | None]:
-    """The patients who have enough tiles to pool, and a stage 1 sample of each."""
+    """The patients who have enough tiles to pool, and a stage 1 sample of each.
+
+    Their tiles are added to `variation` on the way, so that the files are read only once.
+    """
     cases, samples, too_few = [], [], []
     layouts: set[str] = set()
     least = settings.bag_size or 1
     for case in track(data.cohort.cases, "Reading features", on_progress):
         bags = data.bags(case)
-        if pooled_views(bags, data.tissue, settings.pooled_tissue).shape[1] < least:
+        pooled = pooled_views(bags, data.tissue, settings.pooled_tissue)
+        if len(pooled.fields) < least:
             too_few.append(case.patient.id)
             continue
+        if variation:
+            variation.add(case.patient.id, pooled, settings.seed)
         layouts |= {bag.layout for bag in bags if bag.layout}
         targets = data.targets(case, bags, settings.stage1_targets)
         samples.append(sample_of(np.concatenate([bag.features for bag in bags]), targets))
@@ -195,8 +207,8 @@ def _fit_folds(
     with tempfile.TemporaryDirectory(prefix="bags", dir=kept) as folder:
         store = BagStore(Path(folder), adapter, settings)
         for case in track(cases, "Preparing bags", on_progress):
-            views = pooled_views(data.bags(case), data.tissue, settings.pooled_tissue)
-            store.add(case.patient.id, views)
+            pooled = pooled_views(data.bags(case), data.tissue, settings.pooled_tissue)
+            store.add(case.patient.id, pooled)
         for fold in range(settings.folds):
             training = [cases[row].patient for row in np.flatnonzero(folds != fold).tolist()]
             held_out = [cases[row].patient for row in np.flatnonzero(folds == fold).tolist()]

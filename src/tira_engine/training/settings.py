@@ -21,7 +21,8 @@ class TrainSettings:
     as READ has; "random:NAME" matches another cohort) or "none".
     `without` names the parts of TIRA to leave out. `pooled_tissue` is empty
     to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold plays no
-    part in training. `bag_size` draws that many tiles a patient afresh for each step.
+    part in training. `bag_size` draws that many tiles a patient afresh for each step. `steady`
+    is how strongly to damp the directions in which a patient's own tiles and views differ.
     """
 
     method: str = "tira"
@@ -32,6 +33,7 @@ class TrainSettings:
     min_tumor_mm2: float = 0.25
     seed: int = 42
     standardize: bool = False
+    steady: float = 0.0
 
     stage1_epochs: int = 50
     stage1_learning_rate: float = 1e-3
@@ -73,6 +75,8 @@ class TrainSettings:
                 f"There is no tissue class {', '.join(sorted(unknown))}. "
                 f"Choose from {', '.join(CODES)}."
             )
+        if self.steady < 0 or (self.steady and not self.standardize):
+            raise TiraError("steady must be 0 or more, and needs standardize.")
         least = {"folds": 2, "epochs": 1, "stage1_epochs": 1, "max_tiles": 1, "bags_per_step": 1}
         for name, lowest in least.items():
             if getattr(self, name) < lowest:

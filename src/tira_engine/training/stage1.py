@@ -15,6 +15,7 @@ from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import finished
 from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.training.settings import TrainSettings
+from tira_engine.training.steadying import Variation, fit_steadying
 
 BANDWIDTHS = (0.5, 1.0, 5.0, 10.0, 25.0, 50.0)
 
@@ -82,11 +83,14 @@ def stage1_loss(
 
 
 def fit_adapter(
-    samples: Sequence[Sample], settings: TrainSettings, on_progress: OnProgress = quiet
+    samples: Sequence[Sample],
+    settings: TrainSettings,
+    on_progress: OnProgress = quiet,
+    variation: Variation | None = None,
 ) -> Adapter:
     """Everything that is frozen before stage 2. No MSI or TMB label comes in here."""
     with seeded(settings.seed):
-        adapter = Adapter(len(samples[0].mean), len(samples[0].targets))
+        adapter = Adapter(len(samples[0].mean), len(samples[0].targets), steady=bool(variation))
         if settings.suppresses:
             adapter.direction = _tensor(suppression_direction(samples))
         if settings.standardize:
@@ -95,6 +99,8 @@ def fit_adapter(
             adapter.center = adapter.residual(_tensor(mean))
             variance = _tensor(_over_tiles(patients, squares=True) - mean**2)
             adapter.scale = variance.clamp(min=1e-12).sqrt()
+        if variation:
+            fit_steadying(adapter, variation, settings.steady)
         if adapter.has_projector:
             _fit_projector(adapter, samples, settings, on_progress)
     return finished(adapter)

@@ -1,7 +1,8 @@
 """Patients' bags, passed through the frozen adapter once and then streamed from disk."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 
@@ -19,27 +20,53 @@ from tira_engine.training.settings import TrainSettings
 _MEMORY_BUDGET_BYTES = 2**30
 
 
-def seeded_draw(count: int, size: int, seed: int, patient_id: str) -> Ints:
-    """At most `size` of `count` rows, in their order: the same draw whatever else is trained."""
+@dataclass(frozen=True, eq=False)
+class PooledTiles:
+    """A patient's N pooled tiles. `views` is (V, N, width): first as they are, then each view."""
+
+    views: Floats
+    fields: Ints
+
+
+def seeded_draw(fields: Ints, size: int, seed: int, patient_id: str) -> Ints:
+    """At most `size` rows, in their order: the same draw whatever else is trained."""
     rng = np.random.default_rng([seed, zlib.crc32(patient_id.encode())])
-    return np.sort(rng.permutation(count)[:size])
+    return _by_field(fields, size, rng.permutation)
+
+
+def _by_field(fields: Ints, size: int, shuffled: Callable[[int], Ints]) -> Ints:
+    """Draw whole fields until there are `size` tiles.
+
+    Were tiles drawn singly, a patient with more fields would get a more varied bag, and bags of
+    one size would still give away how many tiles each patient has.
+    """
+    distinct, owners = np.unique(fields, return_inverse=True)
+    turns = np.argsort(shuffled(len(distinct)))
+    return np.sort(np.argsort(turns[owners], kind="stable")[:size])
+
+
+def fields_across(bags: Sequence[Bag]) -> Ints:
+    """The field of every tile of several bags, numbered so that no two bags share one."""
+    return np.concatenate([bag.field_numbers() * len(bags) + n for n, bag in enumerate(bags)])
 
 
 def pooled_views(
     bags: Sequence[Bag], tissue: TissueModel | None, pooled_tissue: Sequence[str]
-) -> Floats:
-    """(V, N, width): a patient's pooled tiles, as they are (first) and in each shared view."""
+) -> PooledTiles:
+    """The tiles of the pooled classes, with as many views as all of the bags have."""
     shared = min(0 if bag.views is None else len(bag.views) for bag in bags)
-    parts = []
+    parts, chosen = [], []
     for bag in bags:
-        views = bag.features[None]
+        views, is_pooled = bag.features[None], np.ones(bag.tiling.count, bool)
         if bag.views is not None and shared:
             views = np.concatenate([views, bag.views[:shared]])
         if tissue is not None and pooled_tissue:
-            probabilities = tissue.classifier.probabilities(bag.features)
-            views = views[:, pooled_tiles(probabilities, pooled_tissue)]
+            is_pooled = pooled_tiles(tissue.classifier.probabilities(bag.features), pooled_tissue)
+            views = views[:, is_pooled]
         parts.append(views)
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        chosen.append(is_pooled)
+    views = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+    return PooledTiles(views, fields_across(bags)[np.concatenate(chosen)])
 
 
 class BagStore:
@@ -48,12 +75,14 @@ class BagStore:
     def __init__(self, folder: Path, adapter: Adapter, settings: TrainSettings) -> None:
         self._folder, self._adapter, self._settings = folder, adapter, settings
         self._bags: dict[str, Tensor | Path] = {}
+        self._fields: dict[str, Ints] = {}
         self._held_bytes = 0
 
-    def add(self, patient_id: str, views: Floats) -> None:
+    def add(self, patient_id: str, pooled: PooledTiles) -> None:
         settings = self._settings
-        rows = seeded_draw(views.shape[1], settings.max_tiles, settings.seed, patient_id)
-        tiles = self._adapter(torch.from_numpy(views[:, rows])).half()
+        rows = seeded_draw(pooled.fields, settings.max_tiles, settings.seed, patient_id)
+        self._fields[patient_id] = pooled.fields[rows]
+        tiles = self._adapter(torch.from_numpy(pooled.views[:, rows])).half()
         if self._held_bytes + tiles.nbytes <= _MEMORY_BUDGET_BYTES:
             self._held_bytes += tiles.nbytes
             self._bags[patient_id] = tiles
@@ -75,13 +104,15 @@ class BagStore:
         """
         views = self._load(patient_id)
         tiles = views[int(torch.randint(len(views), ()))]
-        if self._settings.bag_size is not None:
-            tiles = tiles[torch.randperm(len(tiles))[: self._settings.bag_size].sort().values]
+        if (size := self._settings.bag_size) is not None:
+            fields = self._fields[patient_id]
+            tiles = tiles[_by_field(fields, size, lambda count: torch.randperm(count).numpy())]
         return tiles
 
     def for_scoring(self, patient_id: str) -> Tensor:
         """(N, D) float16: the tiles as they are, and always the same draw."""
         tiles, settings = self._load(patient_id)[0], self._settings
         if settings.bag_size is not None:
-            tiles = tiles[seeded_draw(len(tiles), settings.bag_size, settings.seed, patient_id)]
+            fields = self._fields[patient_id]
+            tiles = tiles[seeded_draw(fields, settings.bag_size, settings.seed, patient_id)]
         return tiles

@@ -1,43 +1,42 @@
-"""Training the tissue classifier on folders of tile images, one folder a class."""
+"""Training the tissue classifier on labelled examples."""
 
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tira_engine.arrays import Floats, Ints
 from tira_engine.bags.bag import Bag
-from tira_engine.bags.from_tiles import AnyPath, embed_tile_images, tile_images, visible_in
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.devices import seeded
-from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.registry import DEFAULT_ENCODER
-from tira_engine.errors import TiraError
 from tira_engine.models.card import TissueCard
 from tira_engine.models.folder import TissueModel, finished
+from tira_engine.models.mil import masked_bce
 from tira_engine.models.tissue_classifier import TissueClassifier
-from tira_engine.progress import OnProgress, Progress, quiet, track
-from tira_engine.tissue import CODES, LYM, STR, TUM
-from tira_engine.training.magnification import embed_mosaics, fit_probe
+from tira_engine.progress import OnProgress, quiet, track
+from tira_engine.tissue import CODES, TUM
+from tira_engine.training.examples import ADENOMA, Examples, classes_of, embed_examples
+from tira_engine.training.magnification import fit_probe
 
+FOCUS_CONFIDENCE = 0.6
+# Real slides read 0.8 to 1.3, and those that are stated twice too coarse or fine 0.5 and 1.7.
+_BELIEVABLE_SHRINK = (0.68, 1.55)
 _BATCH = 256
-_MIN_STEPS, _EPOCHS = 1500, 10
+_MIN_STEPS, _EPOCHS = 1500, 3
+# How often a label is drawn, against 1 for a plain class. Telling tumor from mucosa is the hardest
+# question, and the one on which a score depends.
+_LABEL_WEIGHTS = {"TUM": 3.0, ADENOMA: 3.0, "NORM": 3.0, "NOT-TUM": 2.0}
+_VAGUE_WEIGHT = 0.4
+_STEADINESS = 3.0
 _NEVER_LOGIT = -1e4
+_SMOOTHING = 0.05
 _STRANGENESS_MARGIN = 1.25
 _FAMILIARITY_TILES = 50_000
-
-
-@dataclass(frozen=True, eq=False)
-class Examples:
-    """A bag for each class of each source, named by its class; and the probe's `mosaics`."""
-
-    bags: tuple[Bag, ...]
-    mosaics: tuple[Floats, Floats] | None = None
 
 
 def train_tissue(
@@ -53,106 +52,125 @@ def train_tissue(
     )
 
 
-def embed_examples(
-    sources: Sequence[Path], encoder: str, options: EmbedOptions, on_progress: OnProgress = quiet
-) -> Examples:
-    spec = find_encoder(encoder, options.tile_um, options.encoder_dir, on_progress)
-    with ExitStack() as stack:
-        folders = [found for path in sources for found in _class_folders(_root(path, stack), path)]
-        _require_classes({code for code, _ in folders})
-        bags = tuple(
-            embed_tile_images(files, code, spec, options, _named(code, on_progress))
-            for code, files in folders
-        )
-        groups = [files[: options.max_tiles] for code, files in folders if code != "BACK"]
-        return Examples(bags, embed_mosaics(groups, spec, options, on_progress))
-
-
-def _named(code: str, on_progress: OnProgress) -> OnProgress:
-    return lambda step: on_progress(Progress(f"{code}: {step.stage}", step.done, step.total))
-
-
-def _root(path: Path, stack: ExitStack) -> AnyPath:
-    if path.is_dir():
-        return path
-    if not zipfile.is_zipfile(path):
-        raise TiraError(f"{path} is neither a folder nor a complete zip file.")
-    return zipfile.Path(stack.enter_context(zipfile.ZipFile(path)))
-
-
-def _class_folders(root: AnyPath, source: Path) -> Iterator[tuple[str, list[AnyPath]]]:
-    folders = [entry for entry in visible_in(root) if entry.is_dir()]
-    # The public zips wrap their class folders in one more.
-    if len(folders) == 1 and folders[0].name.upper() not in CODES:
-        folders = [entry for entry in visible_in(folders[0]) if entry.is_dir()] or folders
-    unknown = [folder.name for folder in folders if folder.name.upper() not in CODES]
-    if unknown or not folders:
-        found = f"It has {', '.join(unknown[:9])}." if unknown else "It has none."
-        raise TiraError(f"{source} must hold folders named {', '.join(CODES)}. {found}")
-    for folder in folders:
-        yield folder.name.upper(), tile_images(folder)
-
-
-def _require_classes(codes: set[str]) -> None:
-    if missing := [CODES[index] for index in (LYM, STR, TUM) if CODES[index] not in codes]:
-        raise TiraError(f"The descriptors need tiles of {', '.join(missing)}. Add such a folder.")
-
-
 def fit_tissue(examples: Examples, seed: int = 42, on_progress: OnProgress = quiet) -> TissueModel:
-    """Fit the MLP, drawing every class equally often."""
-    bags = examples.bags
-    rows = [_with_views(bag) for bag in bags]
-    sizes = [len(part) for part in rows]
-    features = torch.from_numpy(np.concatenate(rows))
-    classes = np.repeat([CODES.index(bag.name) for bag in bags], sizes)
-    chance = _drawing_chances(classes, sizes)
+    """Fit the classifier, its sense of what is familiar, and its probe of scale."""
+    bags, labels = examples.bags, {bag.name for bag in examples.bags}
+    rows, tells_adenoma = _Rows.of(bags), {ADENOMA, CODES[TUM]} <= labels
     with seeded(seed):
-        classifier = TissueClassifier(features.shape[1])
-        classifier.center, classifier.scale = features.mean(0), features.std(0).clamp(min=1e-6)
-        _optimize(classifier, features, torch.from_numpy(classes), chance, on_progress)
-        sample = features[torch.multinomial(chance, _FAMILIARITY_TILES, replacement=True)]
-    absent = [index for index in range(len(CODES)) if index not in classes]
+        classifier = TissueClassifier(rows.features.shape[1], tells_adenoma=tells_adenoma)
+        drawn = torch.multinomial(rows.chances, _FAMILIARITY_TILES, replacement=True)
+        sample = rows.features[drawn]
+        classifier.center, classifier.scale = sample.mean(0), sample.std(0).clamp(min=1e-6)
+        _optimize(classifier, rows, _steadying(classifier, bags, sample), on_progress)
+    # A class that no folder names by itself has no examples to be learnt from.
+    absent = [n for n, code in enumerate(CODES) if {code} not in map(classes_of, labels)]
     classifier.layers.get_parameter("3.bias").data[absent] = _NEVER_LOGIT
     _fit_familiarity(classifier, sample)
     if examples.mosaics is not None:
-        fit_probe(classifier, *examples.mosaics)
+        fit_probe(classifier, *examples.mosaics, rows.features[drawn[rows.is_original[drawn]]])
     finished(classifier)
     limit = _STRANGENESS_MARGIN * float(np.percentile(classifier.strangeness(sample.numpy()), 99))
-    counts = {code: sum(b.tiling.count for b in bags if b.name == code) for code in CODES}
-    card = TissueCard.model_validate({"tiles": counts, "max_strangeness": limit})
-    return TissueModel(bags[0].recipe, card, classifier)
+    card = {
+        "tiles": {
+            code: sum(bag.tiling.count for bag in bags if classes_of(bag.name) == {code})
+            for code in CODES
+        },
+        "max_strangeness": limit,
+        "believable_shrink": _BELIEVABLE_SHRINK,
+        "focus_confidence": FOCUS_CONFIDENCE,
+        "tells_adenoma": tells_adenoma,
+    }
+    return TissueModel(bags[0].recipe, TissueCard.model_validate(card), classifier)
 
 
-def _with_views(bag: Bag) -> Floats:
-    return bag.features if bag.views is None else np.concatenate([bag.features, *bag.views])
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """Every tile and view as one of N rows, with its chance of being drawn.
+
+    `allowed` is (N, 9): the classes that it may have. `adenoma` is 1 for adenoma, 0 for other
+    tumor and NaN for the rest.
+    """
+
+    features: Tensor
+    allowed: Tensor
+    adenoma: Tensor
+    chances: Tensor
+    is_original: Tensor
+
+    @classmethod
+    def of(cls, bags: Sequence[Bag]) -> "_Rows":
+        parts = [[bag.features, *(() if bag.views is None else bag.views)] for bag in bags]
+        sizes = torch.tensor([len(part) * len(part[0]) for part in parts])
+        by_bag = (
+            torch.tensor([[code in classes_of(bag.name) for code in CODES] for bag in bags]),
+            torch.tensor([{ADENOMA: 1, CODES[TUM]: 0}.get(bag.name, math.nan) for bag in bags]),
+            torch.tensor(_drawing_shares(bags)) / sizes,
+        )
+        features = torch.from_numpy(np.concatenate([rows for part in parts for rows in part]))
+        is_original = torch.cat(
+            [torch.arange(len(part) * len(part[0])) < len(part[0]) for part in parts]
+        )
+        allowed, adenoma, chances = (values.repeat_interleave(sizes, 0) for values in by_bag)
+        return cls(features, allowed, adenoma, chances, is_original)
 
 
-def _drawing_chances(classes: Ints, sizes: list[int]) -> Tensor:
-    """Within a class, every source is drawn equally often, so that no laboratory defines it."""
-    chance = 1 / np.repeat(sizes, sizes)
-    return torch.from_numpy(chance / np.bincount(classes, chance)[classes])
+def _drawing_shares(bags: Sequence[Bag]) -> list[float]:
+    """Within a label, a source counts by the root of its size, so that no laboratory defines it."""
+    totals: dict[str, float] = defaultdict(float)
+    for bag in bags:
+        totals[bag.name] += math.sqrt(bag.tiling.count)
+    usual = {label: 1 if len(classes_of(label)) == 1 else _VAGUE_WEIGHT for label in totals}
+    weights = usual | _LABEL_WEIGHTS
+    return [weights[bag.name] * math.sqrt(bag.tiling.count) / totals[bag.name] for bag in bags]
+
+
+def _steadying(classifier: TissueClassifier, bags: Sequence[Bag], sample: Tensor) -> Tensor:
+    """A (D, D) map that damps the directions in which a tile and its views differ.
+
+    The classifier learns behind it, and so leans on what stain and focus leave alone.
+    """
+    moves = [bag.views[0] - bag.features for bag in bags if bag.views is not None]
+    if not moves:
+        return torch.eye(sample.shape[1])
+    scaled = torch.from_numpy(np.concatenate(moves)) / classifier.scale
+    variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(scaled) / 2)
+    damping: Tensor = axes * (1 + _STEADINESS * variances.clamp(min=0)).rsqrt() @ axes.T
+    return damping / (classifier.standardized(sample[: _BATCH * 16]) @ damping).std()
 
 
 def _optimize(
-    classifier: TissueClassifier,
-    features: Tensor,
-    classes: Tensor,
-    chance: Tensor,
-    on_progress: OnProgress,
+    classifier: TissueClassifier, rows: _Rows, steadying: Tensor, on_progress: OnProgress
 ) -> None:
-    steps = max(_MIN_STEPS, _EPOCHS * len(features) // _BATCH)
-    batches = torch.multinomial(chance, steps * _BATCH, replacement=True).split(_BATCH)
+    steps = max(_MIN_STEPS, _EPOCHS * len(rows.features) // _BATCH)
+    batches = torch.multinomial(rows.chances, steps * _BATCH, replacement=True).split(_BATCH)
+    steadied = torch.cat(
+        [classifier.standardized(part) @ steadying for part in rows.features.split(16 * _BATCH)]
+    )
+    # The noise keeps a few dozen tiles of a class from being learnt by heart. It is drawn from a
+    # store, since making it anew would take as long as the rest of a step.
+    noise = torch.randn(32 * _BATCH, steadied.shape[1])
     optimizer = torch.optim.AdamW(classifier.parameters(), lr=1e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for batch in track(batches, "Training the tissue classifier", on_progress):
-        # The noise keeps a few dozen tiles of a class from being learnt by heart.
-        noisy = features[batch] + classifier.scale * torch.randn(_BATCH, features.shape[1])
         optimizer.zero_grad()
-        nn.functional.cross_entropy(
-            classifier(noisy), classes[batch], label_smoothing=0.05
-        ).backward()
+        noisy = steadied[batch] + noise[torch.randint(len(noise), (_BATCH,))]
+        _loss(classifier, noisy, rows.allowed[batch], rows.adenoma[batch]).backward()
         optimizer.step()
         schedule.step()
+    # The map is linear, so the first layer can take it over.
+    first = classifier.layers.get_parameter("0.weight")
+    first.data = first.data @ steadying
+
+
+def _loss(classifier: TissueClassifier, inputs: Tensor, allowed: Tensor, adenoma: Tensor) -> Tensor:
+    """Cross-entropy of the classes that each tile may have, and of adenoma against other tumor."""
+    hidden = classifier.layers[:-1](inputs)
+    logs = classifier.layers[-1](hidden).log_softmax(1)
+    right = logs.masked_fill(~allowed, _NEVER_LOGIT).logsumexp(1)
+    loss: Tensor = -((1 - _SMOOTHING) * right + _SMOOTHING * logs.mean(1)).mean()
+    if classifier.adenoma is None:
+        return loss
+    return loss + masked_bce(classifier.adenoma(hidden), adenoma[:, None])
 
 
 def _fit_familiarity(classifier: TissueClassifier, sample: Tensor) -> None:

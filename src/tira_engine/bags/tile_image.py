@@ -1,0 +1,67 @@
+"""One tile image: how many tiles it holds, and their pixels as an encoder gets them."""
+
+import zipfile
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tira_engine.arrays import Ints, Pixels
+from tira_engine.encoders.recipe import USUAL_MPP
+from tira_engine.encoders.registry import EncoderSpec
+from tira_engine.errors import ResolutionError, TiraError
+from tira_engine.slides.opening import read_picture
+
+AnyPath = Path | zipfile.Path
+MAX_TILES_ACROSS = 32
+_USUAL_PX = 224
+# A tile still counts if this much of its side is missing, since resolutions are rounded.
+_MISSING_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class TileImage:
+    """An image, with the (N, 2) `cells` of the tiles that fit around its middle: at least one."""
+
+    file: AnyPath
+    spec: EncoderSpec
+    tile_px: int
+    cells: Ints
+
+    @classmethod
+    def of(cls, file: AnyPath, spec: EncoderSpec, mpp: float | None) -> "TileImage":
+        height, width = read_picture(BytesIO(file.read_bytes()), file.name).shape[:2]
+        if mpp is None and (height, width) != (_USUAL_PX, _USUAL_PX):
+            raise ResolutionError(
+                f"{file.name} is {width} x {height} px, but tiles are {_USUAL_PX} px at "
+                f"{USUAL_MPP:g} um/px."
+            )
+        tile_px = round(spec.tile_um / (mpp or USUAL_MPP))
+        shape = [max(1, int(side / tile_px + _MISSING_SHARE)) for side in (height, width)]
+        if max(shape) > MAX_TILES_ACROSS:
+            raise TiraError(
+                f"{file.name} is over {MAX_TILES_ACROSS} tiles across, too large for a tile image. "
+                "Name the file itself, to have it read as a slide."
+            )
+        return cls(file, spec, tile_px, np.argwhere(np.ones(shape)))
+
+    def pixels(self) -> Pixels:
+        """The area of the tiles, mirrored outward where it does not fill whole fields."""
+        rgb = read_picture(BytesIO(self.file.read_bytes()), self.file.name)
+        wanted = (self.cells[-1] + 1) * self.tile_px
+        margins = np.maximum(0, wanted - rgb.shape[:2] + 1) // 2
+        rgb = np.pad(rgb, [(margins[0],) * 2, (margins[1],) * 2, (0, 0)], "reflect")
+        top, left = (rgb.shape[:2] - wanted) // 2
+        rgb = rgb[top : top + wanted[0], left : left + wanted[1]]
+        below, beside = -wanted % (self.spec.tiles_across * self.tile_px)
+        return np.pad(rgb, [(0, below), (0, beside), (0, 0)], "symmetric")
+
+    def field(self, pixels: Pixels, field: Ints) -> Pixels:
+        """One field of `pixels`, at the encoder's input size."""
+        side_px = self.spec.tiles_across * self.tile_px
+        top, left = field * side_px
+        image = Image.fromarray(pixels[top : top + side_px, left : left + side_px])
+        resize = Image.Resampling[self.spec.resize.upper()]
+        return np.asarray(image.resize((self.spec.input_px,) * 2, resize))

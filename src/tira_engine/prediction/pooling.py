@@ -1,0 +1,140 @@
+"""Which tiles of a bag are pooled into its score, or why none are.
+
+The tissue classifier proposes, a person's outline overrules it, and a slide that neither calls
+tumor gets no score.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tira_engine.arrays import Flags, Floats
+from tira_engine.bags.bag import Bag
+from tira_engine.errors import TiraError
+from tira_engine.models.card import ModelCard
+from tira_engine.models.folder import Model
+from tira_engine.notes import Note
+from tira_engine.prediction.ensemble import pooled_tiles
+from tira_engine.prediction.sampling import MIN_POOLED_FIELDS
+from tira_engine.prediction.tumor import Tumor, find_tumor
+from tira_engine.slides.region import Region
+from tira_engine.tissue import MUC, TUM
+
+_SPARSE_TUMOR_SHARE = 0.03
+_MUCH = 0.1
+_UNCHECKED = Note(
+    "tumor_unchecked", "The model has no tissue classifier, so nothing checked that this is tumor."
+)
+_ALL_POOLED = Note(
+    "all_tissue_pooled",
+    "The check for tumor is off and no tile was classed as tumor, so all tissue was pooled.",
+)
+_EMPTY_OUTLINE = Note(
+    "empty_outline",
+    "The tumor outline holds no tile of tissue. Check that it was drawn on this slide, and that "
+    "it covers the middle of at least one tile.",
+)
+_TOO_FEW = Note(
+    "too_few_tiles", "Too few tumor tiles are among those embedded so far. Embed more of the slide."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """(N,) flags of the tiles to pool, and of the tumor if known. A `refusal` means no score."""
+
+    pooled: Flags
+    tumor: Flags | None = None
+    tumor_mm2: float = math.nan
+    refusal: Note | None = None
+    notes: tuple[Note, ...] = ()
+
+
+def choose_tiles(
+    bag: Bag,
+    probabilities: Floats | None,
+    model: Model,
+    min_mm2: float | None,
+    outline: Region | None,
+) -> Pooling:
+    """`min_mm2` overrides the model's least area of tumor, and 0 turns the check off."""
+    card = model.card
+    if outline is not None:
+        return _outlined(bag, outline)
+    if probabilities is None or model.tissue is None:
+        return Pooling(np.ones(bag.tiling.count, bool), notes=(_UNCHECKED,))
+    is_checked = (card.min_tumor_mm2 if min_mm2 is None else min_mm2) > 0
+    if min_mm2 is None:
+        # Loose tile images are a pick from a slide whose area is unknown.
+        min_mm2 = 0 if bag.tiling.files else card.min_tumor_mm2
+    found = find_tumor(bag, probabilities, model.tissue, min_mm2)
+    classes, pooled = probabilities.argmax(axis=1), pooled_tiles(probabilities, card.pooled_tissue)
+    if found is None and is_checked:
+        nothing = np.zeros_like(pooled)
+        return Pooling(nothing, nothing, 0.0, _no_tumor(bag, probabilities, min_mm2))
+    tumor = classes == TUM if found is None else found.tiles
+    notes = tuple(_tumor_notes(bag, found, card))
+    if found and "TUM" in card.pooled_tissue and model.tissue.card.focus_confidence:
+        # Tiles of these classes that are no part of the tumor would only dilute it.
+        pooled &= tumor | ~np.isin(classes, (TUM, MUC))
+    if not pooled.any():
+        return Pooling(~pooled, tumor, _area_mm2(bag, tumor), notes=(_ALL_POOLED,))
+    refusal = _TOO_FEW if min_mm2 and _is_too_few(bag, pooled) else None
+    return Pooling(pooled, tumor, _area_mm2(bag, tumor), refusal, notes)
+
+
+def _outlined(bag: Bag, outline: Region) -> Pooling:
+    tiling = bag.tiling
+    if tiling.xy_px is None or not tiling.tile_px:
+        raise TiraError(f"An outline cannot be applied to {bag.name}: its tiles have no positions.")
+    outline = outline.on_plane(tiling.slide.bounds_origin_px if tiling.slide else (0, 0))
+    inside = outline.holds(tiling.xy_px + tiling.tile_px / 2)
+    area_mm2 = _area_mm2(bag, inside)
+    if _is_too_few(bag, inside) or not inside.any():
+        return Pooling(inside, inside, area_mm2, _TOO_FEW if tiling.is_partial else _EMPTY_OUTLINE)
+    text = f"The tumor was outlined by a person ({area_mm2:.2f} mm2), and only that was pooled."
+    return Pooling(inside, inside, area_mm2, notes=(Note("outlined", text, tumor_mm2=area_mm2),))
+
+
+def _area_mm2(bag: Bag, tiles: Flags) -> float:
+    """Of a sample, the area that it stands for."""
+    return float(tiles.mean()) * bag.tiling.total * bag.recipe.tile_mm2
+
+
+def _is_too_few(bag: Bag, pooled: Flags) -> bool:
+    fields = np.unique(bag.field_numbers()[pooled])
+    return bag.tiling.is_partial and len(fields) < MIN_POOLED_FIELDS
+
+
+def _no_tumor(bag: Bag, probabilities: Floats, min_mm2: float) -> Note:
+    tiling = bag.tiling
+    where = f" in the {tiling.count:,} tiles read" if tiling.is_partial else ""
+    size = f" of {min_mm2:g} mm2 or more" if min_mm2 else ""
+    remedy = "" if tiling.xy_px is None else " If there is tumor, an outline will get it scored."
+    return Note(
+        "no_tumor",
+        f"No tumor{size} was found{where}. That is not a diagnosis: a small or unusual tumor can "
+        f"be missed.{remedy}",
+        min_tumor_mm2=min_mm2,
+        classed_as_tumor_mm2=_area_mm2(bag, probabilities.argmax(axis=1) == TUM),
+    )
+
+
+def _tumor_notes(bag: Bag, found: Tumor | None, card: ModelCard) -> Iterator[Note]:
+    if found is None:
+        yield Note("check_off", "No tumor was found, but the check for it is off.")
+        return
+    if found.is_adenoma:
+        remedy = (
+            "" if bag.tiling.xy_px is None else " If part of it is invasive, outline that part."
+        )
+        yield Note("adenoma_only", f"The tumor looks like an adenoma, so there is no call.{remedy}")
+    if "TUM" in card.pooled_tissue and found.adenoma_beside.sum() > _MUCH * found.tiles.sum():
+        area_mm2 = _area_mm2(bag, found.adenoma_beside)
+        text = f"What looks like adenoma beside the carcinoma ({area_mm2:.1f} mm2) was not pooled."
+        yield Note("adenoma_left_out", text, adenoma_mm2=area_mm2)
+    if (share := float(found.tiles.mean())) < _SPARSE_TUMOR_SHARE:
+        text = f"Only {share:.1%} of the tiles were taken as tumor. Check that they are."
+        yield Note("sparse_tumor", text, share=share)

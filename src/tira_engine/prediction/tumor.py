@@ -1,0 +1,80 @@
+"""Is there tumor, and where?
+
+Any classifier takes a few tiles of a large slide for tumor, and those must not add up. So a slide
+needs one focus: a patch of neighboring tiles that agree. Its size is an area and not a share, so a
+small carcinoma in a large resection counts. A sample, or a folder of tile images, has few
+neighbors to go by, and needs a large share of tumor instead.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv
+
+from tira_engine.arrays import Flags, Floats
+from tira_engine.bags.bag import Bag
+from tira_engine.models.folder import TissueModel
+from tira_engine.tissue import MUC, TUM
+from tira_engine.topology.adjacency import Adjacency
+
+_LIKELY = 0.5
+_LEAST_SHARE = 0.1
+# The chance that a sample of a slide with less than that share passes for having it.
+_SAMPLE_DOUBT = 0.05
+# Some of any adenoma looks like carcinoma, and so a smaller share than this is not believed.
+_LEAST_CARCINOMA_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Tumor:
+    """(N,) flags of the tumor with its mucin, and of an adenoma beside it that is left out."""
+
+    tiles: Flags
+    adenoma_beside: Flags
+    is_adenoma: bool = False
+
+
+def find_tumor(
+    bag: Bag, probabilities: Floats, tissue: TissueModel, min_mm2: float
+) -> Tumor | None:
+    """The tumor of a bag, or None if it has none of at least this area."""
+    classes, confidence = probabilities.argmax(axis=1), tissue.card.focus_confidence
+    is_tumor, nothing = classes == TUM, np.zeros(len(classes), bool)
+    if not is_tumor.any() or is_tumor.mean() * bag.tiling.total * bag.recipe.tile_mm2 < min_mm2:
+        return None
+    if confidence is None:
+        return Tumor(is_tumor, nothing)
+    adjacency = Adjacency.of(bag)
+    around = adjacency.means(probabilities[:, TUM])
+    is_sure = around >= confidence
+    focus_mm2 = np.bincount(adjacency.patches(around >= _LIKELY), is_sure) * bag.recipe.tile_mm2
+    has_focus = adjacency.has_positions and is_sure.any() and focus_mm2.max() >= min_mm2
+    is_whole = adjacency.has_positions and not bag.tiling.is_partial
+    if not has_focus and (is_whole or _least_share(bag, is_sure) < _LEAST_SHARE):
+        return None
+
+    def grown(tiles: Flags) -> Flags:
+        """With the mucin lakes that these tiles touch, and without the strays among them."""
+        tiles, seeds = tiles | (classes == MUC), tiles & is_sure
+        patches = adjacency.patches(tiles)
+        return np.isin(patches, patches[seeds]) if is_whole else tiles
+
+    whole = grown(is_tumor)
+    if not whole.any():
+        return None
+    chances = tissue.classifier.adenoma_chances(bag.features)
+    if chances is None:
+        return Tumor(whole, nothing)
+    is_adenoma = adjacency.means(chances * probabilities[:, TUM]) > _LIKELY * around
+    carcinoma = grown(is_tumor & ~is_adenoma)
+    if carcinoma.sum() < _LEAST_CARCINOMA_SHARE * whole.sum():
+        return Tumor(whole, nothing, is_adenoma=True)
+    return Tumor(carcinoma, whole & is_tumor & is_adenoma)
+
+
+def _least_share(bag: Bag, tiles: Flags) -> float:
+    """The share of the bag that these tiles are. Of a sample, its lower confidence bound."""
+    share, fields = float(tiles.mean()), len(np.unique(bag.field_numbers()))
+    if not (bag.tiling.is_partial and share):
+        return share
+    return float(betaincinv(share * fields, (1 - share) * fields + 1, _SAMPLE_DOUBT))

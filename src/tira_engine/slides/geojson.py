@@ -1,0 +1,125 @@
+"""Reading the shapes of a GeoJSON file, in any of the forms that QuPath exports."""
+
+import gzip
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.geometry import shape
+
+from tira_engine.errors import TiraError
+
+MAX_GEOJSON_BYTES = 256 * 2**20
+MAX_NESTING = 32
+
+
+@dataclass(frozen=True)
+class Area:
+    """One object. `classes` is its class, split at colons and in lower case; empty for none."""
+
+    shape: shapely.Geometry
+    name: str
+    classes: tuple[str, ...]
+    is_annotation: bool
+    is_locked: bool
+
+
+def polygons_of(geometry: shapely.Geometry) -> shapely.Geometry:
+    """The valid area of a geometry, without the lines and points that repairs leave behind."""
+    return shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+
+
+def read_areas(path: Path) -> list[Area]:
+    """The objects that enclose an area. There is at least one."""
+    if not path.is_file():
+        raise TiraError(f"{path} does not exist or is not a file.")
+    try:
+        areas = [_described(feature) for feature in _features(json.loads(_content(path)))]
+    except (
+        *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, EOFError),
+        *(zlib.error, zipfile.BadZipFile, OSError, shapely.errors.ShapelyError),
+    ) as error:
+        raise TiraError(
+            f"{path.name} is not GeoJSON that can be read ({error}). In QuPath, use "
+            "File > Export objects as GeoJSON."
+        ) from error
+    areas = [area for area in areas if shapely.area(area.shape) > 0]
+    if not areas:
+        raise TiraError(f"{path.name} holds no areas, only points or lines. Draw a closed shape.")
+    return areas
+
+
+def _described(feature: dict[str, Any]) -> Area:
+    properties = feature["properties"]
+    given = properties.get("classification") or {}
+    names = given.split(":") if isinstance(given, str) else [*given.get("names", ())]
+    if isinstance(given, dict):
+        names += str(given.get("name") or "").split(":")
+    kind = properties.get("objectType") or properties.get("object_type")
+    return Area(
+        shape=_area(feature),
+        name=str(properties.get("name") or ""),
+        classes=tuple(name.strip().casefold() for name in names if name.strip()),
+        is_annotation=kind not in ("detection", "tile", "cell"),
+        is_locked=bool(properties.get("isLocked")),
+    )
+
+
+def _content(path: Path) -> bytes:
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            names = [name for name in archive.namelist() if not name.startswith("__MACOSX")]
+            if len(names) != 1:
+                raise ValueError("the zip should hold exactly one file")
+            with archive.open(names[0]) as member:
+                content = member.read(MAX_GEOJSON_BYTES + 1)
+    else:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(MAX_GEOJSON_BYTES + 1)
+    if len(content) > MAX_GEOJSON_BYTES:
+        raise TiraError(
+            f"{path.name} is over {MAX_GEOJSON_BYTES >> 20} MB. Export the annotations alone, "
+            "without detections."
+        )
+    return content
+
+
+def _features(node: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
+    """Every feature in a collection, an array, one feature with children or a bare geometry."""
+    _require_shallow(depth)
+    if isinstance(node, list):
+        children = node
+    elif node["type"] == "FeatureCollection":
+        children = node["features"]
+    elif node["type"] == "Feature":
+        properties = node.get("properties") or {}
+        if node.get("geometry") and properties.get("objectType") != "root":
+            yield {"geometry": node["geometry"], "properties": properties}
+        children = properties.get("childObjects") or properties.get("children") or []
+    else:
+        yield {"geometry": node, "properties": {}}
+        children = []
+    for child in children:
+        yield from _features(child, depth + 1)
+
+
+def _require_shallow(depth: int, geometry: Any = None) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(f"objects are nested more than {MAX_NESTING} deep")
+    for part in geometry.get("geometries", ()) if geometry else ():
+        _require_shallow(depth + 1, part)
+
+
+def _area(feature: dict[str, Any]) -> shapely.Geometry:
+    _require_shallow(0, feature["geometry"])
+    with np.errstate(invalid="ignore"):
+        geometry = shape(feature["geometry"])
+    if not np.isfinite(shapely.get_coordinates(geometry)).all():
+        raise ValueError("a coordinate is not a number")
+    return polygons_of(geometry)
