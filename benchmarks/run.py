@@ -14,7 +14,7 @@ from pathlib import Path
 
 NAMES = (
     *("features", "fidelity", "first_answer", "viewer", "stage2", "memory"),
-    *("bootstrap", "descriptors", "wide", "window"),
+    *("bootstrap", "descriptors", "wide", "window", "release"),
 )
 
 

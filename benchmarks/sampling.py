@@ -2,8 +2,7 @@
 
     python benchmarks/sampling.py INPUT...
 
-Each INPUT is a slide or a feature file. A folder of augmented feature files is pooled into one bag:
-those of MSI-H patients give a score near the middle of the range, where sampling matters most.
+Each INPUT is a slide or a feature file. A draw in which no tumor is found has no score to count.
 """
 
 import sys
@@ -15,25 +14,19 @@ from tira_engine import Bag, EmbedOptions, embed, load_model, read_bag, score_ba
 from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
 
-DRAWS = 200
-
-
-def bag_of(path: Path) -> Bag:
-    if not path.is_dir():
-        return embed(path)
-    bags = [read_bag(file) for file in sorted(path.glob("*.h5"))]
-    features = np.concatenate([rows for bag in bags for rows in (bag.features, *bag.views[:7])])
-    return Bag(path.name, features, bags[0].recipe, Tiling(len(features), len(features)))
+DRAWS = 100
 
 
 def main(paths: list[Path]) -> None:
     model = load_model()
-    for bag in map(bag_of, paths):
+    for bag in map(embed, paths):
         final = score_bag(bag, model).scores
         print(f"{bag.name}: {bag.tiling.count} tiles, MSI {final['msi'].probability:.2f}")
         for tiles in (size for size in (128, 256, 512, 1024) if size < bag.tiling.count):
             samples = (restrict(bag, EmbedOptions(max_tiles=tiles, seed=s)) for s in range(DRAWS))
             results = [score_bag(sample, model) for sample in samples]
+            if not any(result.scores for result in results):
+                continue
             pairs = [(r, r.scores[t], final[t].probability) for r in results for t in r.scores]
             covered = [s.interval[0] <= whole <= s.interval[1] for _, s, whole in pairs]
             near = [abs(s.probability - whole) <= 0.05 for r, s, whole in pairs if r.is_settled]

@@ -70,7 +70,7 @@ def large_result(slide: str, count: int, folder: str) -> dict:
     xy_px = 224 * np.stack(np.divmod(np.arange(count), 357), axis=1)
     tiling = replace(few.tiling, count=count, total=count, xy_px=xy_px)
     bag, out, results = (
-        replace(few, features=np.resize(few.features, (count, 768)), tiling=tiling),
+        replace(few, features=np.resize(few.features, (count, few.recipe.width)), tiling=tiling),
         Path(folder),
         [],
     )

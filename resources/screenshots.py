@@ -2,7 +2,7 @@
 
     xvfb-run -a -s '-screen 0 1920x1080x24' python resources/screenshots.py SLIDES OUT
 
-SLIDES holds colon-adenocarcinoma.tiff and gastric-biopsy.tiff.
+SLIDES holds colon-adenocarcinoma.tiff, gastric-biopsy.tiff, and the folders benign and formats.
 """
 
 import os
@@ -59,6 +59,7 @@ def main(slides: Path, out: Path) -> None:
     session.open(slides / "gastric-biopsy.tiff", then_predict=True)
     wait()
     panel.maps.buttons["tissue"].click()
+    session.set_organ("gastric")
     panel.sections["region"].heading.click()
     session.regions.draw("Include", session.mpp)
     outline = [[3300, 2000], [4300, 7000], [8000, 6400], [8000, 2000], [5000, 300]]
@@ -67,6 +68,11 @@ def main(slides: Path, out: Path) -> None:
     shoot("region")
 
     viewer.theme = "dark"
+    panel.sections["region"].heading.click()
+    session.open(slides / "benign" / "erosive-gastritis.tiff", then_predict=True)
+    wait()
+    shoot("no-tumor")
+
     panel.tabs.setCurrentIndex(1)
     panel.worklist.add_folder(slides / "formats")
     wait()

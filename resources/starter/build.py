@@ -36,6 +36,7 @@ TRAINING = (
     *("--organ", "colorectal", "--reference", "none", "--pool", "TUM", "--pool", "MUC"),
     *("--bag-size", BAG_TILES, "--standardize", "--steady", 5, "--epochs", 30, "--patience", 0),
     *("--bags-per-step", 16, "--learning-rate", 0.0003, "--weight-decay", 0.1),
+    *("--sensitivity", 0.8),
 )
 
 

@@ -2,8 +2,8 @@
 
     python resources/starter/evaluate.py DATA WORK [PART...]
 
-WORK is the folder that build.py wrote. The parts are `slides`, `fields`, `scores` and `steadiness`.
-`slides` embeds every atlas slide whole, which takes an hour on two cores with AVX2.
+WORK is the folder that build.py wrote. The parts are `slides`, `fields`, `scores`, `laboratory` and
+`steadiness`. `slides` embeds every atlas slide whole, which takes an hour on two cores with AVX2.
 """
 
 import sys
@@ -16,6 +16,7 @@ PARTS = {
     "slides": measure_tissue.slides,
     "fields": measure_tissue.fields,
     "scores": measure_scores.scores,
+    "laboratory": measure_scores.other_laboratory,
     "steadiness": measure_scores.steadiness,
 }
 

@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 import torch
 from build import BAG_TILES, slide_file, train
+from held_out import cases_of, examples
 from PIL import Image, ImageFilter
 from scipy.special import logit
 
 from napari_tira.synthetic import write_slide
-from tira_engine import load_model, predict, read_bag, read_labels
+from tira_engine import load_model, predict, read_bag, read_labels, score_bag
+from tira_engine.bags.subset import take
 from tira_engine.encoders.augment import restain
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.card import STARTER_NAME
@@ -81,9 +83,20 @@ def scores(data: Path, work: Path) -> None:
                 )
 
 
-def steadiness(_: Path, work: Path, name: str = STARTER_NAME) -> None:
+def other_laboratory(_: Path, work: Path) -> None:
+    """How many of EBHI-Seg's carcinomas, which have no MSI label, lie above the threshold."""
+    model = load_model(work / STARTER_NAME)
+    (bag,) = (bag for source, bag in examples(work) if (source, bag.name) == ("ebhi", "TUM"))
+    cases = cases_of(bag)
+    parts = (np.flatnonzero(cases == case) for case in np.unique(cases))
+    bags = [take(bag, rows, len(rows)) for rows in parts if len(rows) >= BAG_TILES]
+    found = [score_bag(one, model, min_tumor_mm2=0).scores["msi"] for one in bags]
+    print(f"{sum(one.probability >= one.threshold for one in found)} of {len(found)} cases")
+
+
+def steadiness(_: Path, work: Path) -> None:
     """How far each change of the pixels moves the MSI logit, through the whole of `predict`."""
-    model, moves = load_model(work / name), {}
+    model, moves = load_model(work / STARTER_NAME), {}
 
     def msi_logit(rgb: np.ndarray) -> float:
         write_slide(np.ascontiguousarray(rgb), path := work / "square.tiff", mpp=1.0)

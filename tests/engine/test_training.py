@@ -48,6 +48,13 @@ def test_the_planted_signal_is_learnt_and_the_card_reports_the_out_of_fold_score
     assert truth.groupby(scores["fold"]).sum().between(2, 3).all()
 
 
+def test_a_threshold_can_be_set_for_a_sensitivity(training_data, cohort_dir, tmp_path):
+    card = train(training_data, tmp_path / "m", replace(QUICK, sensitivity=0.5)).card
+    is_high = read_csv(cohort_dir / "labels.csv")["msi"] == "MSI-H"
+    scores = read_csv(tmp_path / "m" / "out_of_fold.csv")["msi"][is_high]
+    assert card.tasks["msi"].threshold == pytest.approx(scores.nlargest(7).min())
+
+
 def test_each_patient_is_scored_by_the_fold_that_did_not_see_them(model, model_dir, cohort_dir):
     for row in read_csv(model_dir / "out_of_fold.csv").head(8).itertuples():
         result = score_bag(read_bag(cohort_dir / f"{row.slide}.h5"), model, min_tumor_mm2=0.1)

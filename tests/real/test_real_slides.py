@@ -214,7 +214,7 @@ def test_one_scene_gives_nearly_one_result_however_it_is_stored(
                 np.random.default_rng(0).normal((190, 120, 180), 30, rgb.shape).astype("u1")
             ),
             0.5,
-            "unlike",
+            "No tumor",
         ),
     ],
     ids=[

@@ -112,6 +112,13 @@ def train(
     min_tumor_mm2: Annotated[
         float, typer.Option(min=0, help="The model gives no score below this much tumor.")
     ] = _PAPER.min_tumor_mm2,
+    sensitivity: Annotated[
+        float | None,
+        typer.Option(
+            help="Set the thresholds to catch this share of the held-out positives.",
+            show_default="the best balanced accuracy",
+        ),
+    ] = None,
     organ: Annotated[
         list[o.Organ] | None,
         typer.Option(

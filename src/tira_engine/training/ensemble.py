@@ -115,7 +115,7 @@ def _train(
             "organs": data.organs or organs_of(patient.cohort for patient in patients),
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
-            "tasks": task_cards(patients, scores),
+            "tasks": task_cards(patients, scores, settings.sensitivity),
             "training": training_card(patients, reference, len(samples), settings),
         }
     )

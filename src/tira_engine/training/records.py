@@ -11,12 +11,15 @@ import pandas as pd
 from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.cohorts.labels import Patient
 from tira_engine.evaluation.metrics import auroc_interval, best_threshold
+from tira_engine.evaluation.rule_out import threshold_for_sensitivity
 from tira_engine.models.card import ModelCard, TaskCard, TrainingCard
 from tira_engine.tasks import TASKS
 from tira_engine.training.settings import TrainSettings
 
 
-def task_cards(patients: Sequence[Patient], scores: Floats) -> dict[str, TaskCard]:
+def task_cards(
+    patients: Sequence[Patient], scores: Floats, sensitivity: float | None
+) -> dict[str, TaskCard]:
     """A task whose labels are absent or all alike was not learnt, and gets no card or score."""
     cards = {}
     for column, task in enumerate(TASKS):
@@ -24,14 +27,16 @@ def task_cards(patients: Sequence[Patient], scores: Floats) -> dict[str, TaskCar
         is_known = ~np.isnan(labels)
         truth = labels[is_known] == 1
         if truth.any() and not truth.all():
-            cards[task] = _task_card(truth, scores[is_known, column])
+            cards[task] = _task_card(truth, scores[is_known, column], sensitivity)
     return cards
 
 
-def _task_card(truth: Flags, scores: Floats) -> TaskCard:
+def _task_card(truth: Flags, scores: Floats, sensitivity: float | None) -> TaskCard:
     estimate = auroc_interval(truth, scores)
     return TaskCard(
-        threshold=best_threshold(truth, scores),
+        threshold=threshold_for_sensitivity(truth, scores, sensitivity)
+        if sensitivity
+        else best_threshold(truth, scores),
         auroc=estimate.value,
         auroc_low=estimate.low,
         auroc_high=estimate.high,

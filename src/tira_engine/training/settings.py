@@ -23,6 +23,7 @@ class TrainSettings:
     to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold plays no
     part in training. `bag_size` draws that many tiles a patient afresh for each step. `steady`
     is how strongly to damp the directions in which a patient's own tiles and views differ.
+    `sensitivity` sets the thresholds, in place of the best balanced accuracy.
     """
 
     method: str = "tira"
@@ -31,6 +32,7 @@ class TrainSettings:
     targets: tuple[str, ...] = tuple(RETAINED)
     pooled_tissue: tuple[str, ...] = ()
     min_tumor_mm2: float = 0.25
+    sensitivity: float | None = None
     seed: int = 42
     standardize: bool = False
     steady: float = 0.0
@@ -77,6 +79,8 @@ class TrainSettings:
             )
         if self.steady < 0 or (self.steady and not self.standardize):
             raise TiraError("steady must be 0 or more, and needs standardize.")
+        if self.sensitivity is not None and not 0.5 <= self.sensitivity < 1:
+            raise TiraError(f"sensitivity must be from 0.5 to below 1, not {self.sensitivity:g}.")
         least = {"folds": 2, "epochs": 1, "stage1_epochs": 1, "max_tiles": 1, "bags_per_step": 1}
         for name, lowest in least.items():
             if getattr(self, name) < lowest:
