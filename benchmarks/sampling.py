@@ -10,8 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tira_engine import Bag, EmbedOptions, embed, load_model, read_bag, score_bag
-from tira_engine.bags.bag import Tiling
+from tira_engine import EmbedOptions, embed, load_model, score_bag
 from tira_engine.bags.subset import restrict
 
 DRAWS = 100

@@ -85,6 +85,12 @@ def test_a_small_carcinoma_in_a_large_resection_is_found_and_pooled_without_the_
     assert [note.code for note in pooling.notes] == ["sparse_tumor"]
 
 
+def test_glands_that_lie_apart_are_a_tumor_in_stroma_but_not_in_mucosa(pool):
+    glands = ("TUM", slice(50, 62, 2), slice(50, 62))
+    assert pool(section(("STR", slice(40, 70), slice(40, 70)), glands)).refusal is None
+    assert pool(section(glands)).refusal.code == "no_tumor"
+
+
 def test_mucin_is_pooled_where_it_touches_the_tumor_and_is_no_tumor_alone(pool):
     lake, mucus = ("MUC", slice(10, 40), slice(20, 60)), ("MUC", slice(80, 100), slice(80, 100))
     codes = section(("TUM", slice(10, 20), slice(10, 20)), lake, mucus)

@@ -14,10 +14,13 @@ from scipy.special import betaincinv
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.models.folder import TissueModel
-from tira_engine.tissue import MUC, TUM
+from tira_engine.tissue import CODES, MUC, TUM
 from tira_engine.topology.adjacency import Adjacency
 
 _LIKELY = 0.5
+# Invasive glands lie scattered in these, which so count only half against a tumor. Healthy mucosa
+# and lymphocytes, which tumor is mistaken for, count in full.
+_BED = [CODES.index(code) for code in ("ADI", "BACK", "MUC", "MUS", "STR")]
 _LEAST_SHARE = 0.1
 # The chance that a sample of a slide with less than that share passes for having it.
 _SAMPLE_DOUBT = 0.05
@@ -45,7 +48,8 @@ def find_tumor(
     if confidence is None:
         return Tumor(is_tumor, nothing)
     adjacency = Adjacency.of(bag)
-    around = adjacency.means(probabilities[:, TUM])
+    tumor_around = adjacency.means(probabilities[:, TUM])
+    around = tumor_around / (1 - adjacency.means(probabilities[:, _BED].sum(axis=1)) / 2)
     is_sure = around >= confidence
     focus_mm2 = np.bincount(adjacency.patches(around >= _LIKELY), is_sure) * bag.recipe.tile_mm2
     has_focus = adjacency.has_positions and is_sure.any() and focus_mm2.max() >= min_mm2
@@ -65,7 +69,7 @@ def find_tumor(
     chances = tissue.classifier.adenoma_chances(bag.features)
     if chances is None:
         return Tumor(whole, nothing)
-    is_adenoma = adjacency.means(chances * probabilities[:, TUM]) > _LIKELY * around
+    is_adenoma = adjacency.means(chances * probabilities[:, TUM]) > _LIKELY * tumor_around
     carcinoma = grown(is_tumor & ~is_adenoma)
     if carcinoma.sum() < _LEAST_CARCINOMA_SHARE * whole.sum():
         return Tumor(whole, nothing, is_adenoma=True)

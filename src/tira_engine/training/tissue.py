@@ -23,7 +23,7 @@ from tira_engine.tissue import CODES, TUM
 from tira_engine.training.examples import ADENOMA, Examples, classes_of, embed_examples
 from tira_engine.training.magnification import fit_probe
 
-FOCUS_CONFIDENCE = 0.6
+FOCUS_CONFIDENCE = 0.65
 # Real slides read 0.8 to 1.3, and those that are stated twice too coarse or fine 0.5 and 1.7.
 _BELIEVABLE_SHRINK = (0.68, 1.55)
 _BATCH = 256
