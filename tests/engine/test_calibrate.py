@@ -55,7 +55,8 @@ def test_only_the_calibrated_copy_rules_out(calibrating, slide, model, tmp_path)
     assert done.exit_code == 0, done.output
     assert "lower confidence bound 85.1%" in done.output
     before, after = (
-        predict(slide, m).scores["msi"] for m in (model, load_model(tmp_path / "site"))
+        predict(slide, m, organ="colorectal").scores["msi"]
+        for m in (model, load_model(tmp_path / "site"))
     )
     assert before.folds == after.folds
     assert "threshold" in before.verdict

@@ -13,7 +13,7 @@ import pytest
 import shapely
 from shapely.geometry import mapping, shape
 
-from tira_engine import predict
+from tira_engine import Note, predict
 from tira_engine.export.report import write_report
 
 HERE = Path(__file__).parent
@@ -39,7 +39,7 @@ def run_script(slide, size, selection, temporary):
 
 def test_the_script_scores_the_selection_and_loads_the_result(slide, scene, tmp_path):
     awkward = shutil.copy(slide, tmp_path / "a b; $(echo) 'c' & d.tiff")
-    area = shapely.box(1120, 1120, 2240, 2240)
+    area = shapely.box(2464, 1792, 3360, 2464)
     (tmp_path / "selection.json").write_text(json.dumps(mapping(area)))
     done = run_script(awkward, scene.shape[1::-1], tmp_path / "selection.json", tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -57,7 +57,9 @@ def test_the_script_loads_nothing_when_qupath_shows_another_frame(slide, scene, 
 
 def test_the_report_prints_on_one_page(slide, model, tmp_path):
     result = predict(slide, model)
-    notes = ("A remark on quality that is about as long as the longest of them all can be.",) * 8
+    notes = (
+        Note("a", "A remark on quality that is about as long as the longest can ever be, too."),
+    ) * 8
     write_report(replace(result, notes=notes), tmp_path / "a.html")
     offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", *offline]

@@ -209,6 +209,11 @@ def test_the_organ_changes_the_call_and_never_the_score(slide, model_dir, tmp_pa
     assert tira("predict", slide, "--out", tmp_path, "--organ", "lung").exit_code == 2
 
 
+def test_a_model_that_pools_a_class_which_the_slide_lacks_gives_no_score(model, slide_bag):
+    model = replace(model, card=model.card.model_copy(update={"pooled_tissue": ("ADI",)}))
+    assert score_bag(slide_bag, model).reason == "nothing_to_pool"
+
+
 def test_a_model_that_does_not_know_its_organs_assumes_none(model, slide_bag):
     model = replace(model, card=model.card.model_copy(update={"organs": ()}))
     assert score_bag(slide_bag, model).scores["msi"].verdict.endswith("threshold")

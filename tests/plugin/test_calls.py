@@ -96,6 +96,7 @@ def test_the_old_starters_results_open_marked_and_stay_apart(
     assert [path.name for path in (tmp_path / "TIRA worklist").iterdir()] == [OLD_STARTER_FOLDER]
     row = read_csv(tmp_path / "TIRA worklist" / OLD_STARTER_FOLDER / "scores.csv").iloc[0]
     assert (row["model"], "old starter" in row["notes"]) == ("starter", True)
+    assert row["notes"].count("The folds disagree on MSI") == 1
 
     # The example's own slide is not stored, so another stands in under its result.
     window.open(slide)

@@ -29,7 +29,9 @@ def for_organ(result: Prediction, organ: str | None) -> Prediction:
         for task, score in result.scores.items()
     }
     result = replace(result, scores=scores, organ=named or assumed, organ_assumed=bool(assumed))
-    return replace(result, notes=(*kept, *_organ_notes(result), *_fold_notes(result)))
+    # Results of format 1 have these notes already, but without their codes.
+    added = [note for note in (*_organ_notes(result), *_fold_notes(result)) if note not in kept]
+    return replace(result, notes=(*kept, *added))
 
 
 def _organ_notes(result: Prediction) -> Iterator[Note]:

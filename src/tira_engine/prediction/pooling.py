@@ -79,6 +79,9 @@ def choose_tiles(
     if found and "TUM" in card.pooled_tissue and model.tissue.card.focus_confidence:
         # Tiles of these classes that are no part of the tumor would only dilute it.
         pooled &= tumor | ~np.isin(classes, (TUM, MUC))
+    if found and not pooled.any():
+        text = f"No {'/'.join(card.pooled_tissue)} tile was found, and the model pools those alone."
+        return Pooling(pooled, tumor, _area_mm2(bag, tumor), Note("nothing_to_pool", text))
     if not pooled.any():
         return Pooling(~pooled, tumor, _area_mm2(bag, tumor), notes=(_ALL_POOLED,))
     refusal = _TOO_FEW if min_mm2 and _is_too_few(bag, pooled) else None

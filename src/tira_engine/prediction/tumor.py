@@ -57,9 +57,11 @@ def find_tumor(
     if not has_focus and (is_whole or _least_share(bag, is_sure) < _LEAST_SHARE):
         return None
 
+    is_near_sure = adjacency.means(is_sure.astype(float)) > 0
+
     def grown(tiles: Flags) -> Flags:
         """With the mucin lakes that these tiles touch, and without the strays among them."""
-        tiles, seeds = tiles | (classes == MUC), tiles & is_sure
+        tiles, seeds = tiles | (classes == MUC), tiles & is_near_sure
         patches = adjacency.patches(tiles)
         return np.isin(patches, patches[seeds]) if is_whole else tiles
 
