@@ -86,9 +86,9 @@ def test_a_small_carcinoma_in_a_large_resection_is_found_and_pooled_without_the_
 
 
 def test_glands_that_lie_apart_are_a_tumor_in_stroma_but_not_in_mucosa(pool):
-    glands = ("TUM", slice(50, 62, 2), slice(50, 62))
-    assert pool(section(("STR", slice(40, 70), slice(40, 70)), glands)).refusal is None
-    assert pool(section(glands)).refusal.code == "no_tumor"
+    glands = [("TUM", slice(start, 62, 2), slice(start, 62, 2)) for start in (50, 51)]
+    assert pool(section(("STR", slice(40, 70), slice(40, 70)), *glands)).refusal is None
+    assert pool(section(*glands)).refusal.code == "no_tumor"
 
 
 def test_mucin_is_pooled_where_it_touches_the_tumor_and_is_no_tumor_alone(pool):

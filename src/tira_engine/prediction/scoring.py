@@ -118,6 +118,10 @@ def _spread(values: Floats, pooled: Flags) -> Floats:
 
 
 def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> Iterator[Score]:
+    share_seen = bag.tiling.count / bag.tiling.total
+    if model.tissue and model.tissue.card.focus_confidence:
+        # Stray tiles are dropped only at the end, so even a nearly whole sample can still move.
+        share_seen = min(share_seen, 0.5)
     for task, card in model.card.tasks.items():
         column = TASKS.index(task)
         folds = output.folds[:, column]
@@ -128,7 +132,7 @@ def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> It
                 output.evidence[:, column],
                 output.attention,
                 bag.field_numbers()[pooled],
-                bag.tiling.count / bag.tiling.total,
+                share_seen,
             )
         rule_out = card.rule_out.threshold if card.rule_out else None
         yield Score(task, tuple(folds.tolist()), card.threshold, interval, rule_out)

@@ -25,7 +25,7 @@ _LEAST_SHARE = 0.1
 # The chance that a sample of a slide with less than that share passes for having it.
 _SAMPLE_DOUBT = 0.05
 # Some of any adenoma looks like carcinoma, and so a smaller share than this is not believed.
-_LEAST_CARCINOMA_SHARE = 0.25
+_LEAST_CARCINOMA_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
