@@ -28,7 +28,8 @@ WINDOW_SLIDES = ("mucinous-adenocarcinoma-colon", "carcinogenesis")
 BAG_TILES = 20
 DESCRIPTION = (
     "A small starter model for colorectal cancer only, on a general-purpose encoder. It is not "
-    "the paper's model. Its scores were tested on tumor tiles, not on whole slides."
+    "the paper's model. Its scores were tested on tumor tiles, not on whole slides. On held-out "
+    "slides, its check for tumor refused 22 of 23 benign ones, and 6 of 11 with tumor."
 )
 # No direction is suppressed. READ, the paper's reference, has hardly any MSI-H patients, so the
 # direction that sets it apart is largely MSI itself.
