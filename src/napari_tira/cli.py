@@ -98,8 +98,10 @@ def _demo_to_files(slide: Path, out: Path) -> None:
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
     from tira_engine.slides.opening import open_slide
 
-    with open_slide(slide) as opened:
-        tumor = tumor_outline(opened.size) if is_synthetic(slide) else None
+    tumor = None
+    if is_synthetic(slide):
+        with open_slide(slide) as opened:
+            tumor = tumor_outline(opened.size)
     if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out, tumor=tumor)):
         raise typer.Exit(1)
     result = read_result(out / safe_name(Input.at(slide).name) / RESULT_FILE)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tira_engine.arrays import Floats, Ints
+from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.fields import fields_of
@@ -76,6 +76,10 @@ class Bag:
     views: Floats | None = None
     refusal: str | None = None
     layout: str = ""
+
+    def area_mm2(self, tiles: Flags) -> float:
+        """The area of the flagged tiles. Of a sample, the area that they stand for."""
+        return float(tiles.mean()) * self.tiling.total * self.recipe.tile_mm2
 
     def field_numbers(self) -> Ints:
         """(N,) numbers that tiles share if they were embedded together, or are of one image.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tira_engine.arrays import Ints
+from tira_engine.arrays import Flags, Ints
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.encoders.recipe import UNKNOWN
@@ -39,17 +39,28 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     return take(bag, np.sort(order[: options.max_tiles]), tiling.total)
 
 
-def _within(bag: Bag, region: Region) -> Bag:
+def held_by(region: Region, bag: Bag, what: str) -> tuple[Flags, Flags]:
+    """Which of a bag's tiles have their centers in a region, and which of its flawed ones.
+
+    `what` names the region in the error for tiles without positions.
+    """
     tiling = bag.tiling
     if tiling.xy_px is None or not tiling.tile_px:
-        raise TiraError(f"A region cannot be applied to {bag.name}: its tiles have no positions.")
+        raise TiraError(f"{what} cannot be applied to {bag.name}: its tiles have no positions.")
     region = region.on_plane(tiling.slide.bounds_origin_px if tiling.slide else (0, 0))
-    rows = np.flatnonzero(region.holds(tiling.xy_px + tiling.tile_px / 2))
+    half_px = tiling.tile_px / 2
+    return region.holds(tiling.xy_px + half_px), region.holds(tiling.flawed[:, :2] + half_px)
+
+
+def _within(bag: Bag, region: Region) -> Bag:
+    tiling = bag.tiling
+    inside, flawed_inside = held_by(region, bag, "A region")
+    rows = np.flatnonzero(inside)
     if not len(rows):
         raise NotAssessableError(
             "empty_region", "The region holds no tissue. Check that it fits this slide."
         )
-    flawed = tiling.flawed[region.holds(tiling.flawed[:, :2] + tiling.tile_px / 2)]
+    flawed = tiling.flawed[flawed_inside]
     part = take(bag, rows, math.ceil(len(rows) * tiling.total / tiling.count))
     return replace(part, tiling=replace(part.tiling, flawed=flawed, is_region=True))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
-from tira_engine.errors import TiraError
+from tira_engine.bags.subset import held_by
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import Model
 from tira_engine.notes import Note
@@ -81,29 +81,22 @@ def choose_tiles(
         pooled &= tumor | ~np.isin(classes, (TUM, MUC))
     if found and not pooled.any():
         text = f"No {'/'.join(card.pooled_tissue)} tile was found, and the model pools those alone."
-        return Pooling(pooled, tumor, _area_mm2(bag, tumor), Note("nothing_to_pool", text))
+        return Pooling(pooled, tumor, bag.area_mm2(tumor), Note("nothing_to_pool", text))
     if not pooled.any():
-        return Pooling(~pooled, tumor, _area_mm2(bag, tumor), notes=(_ALL_POOLED,))
+        return Pooling(~pooled, tumor, bag.area_mm2(tumor), notes=(_ALL_POOLED,))
     refusal = _TOO_FEW if min_mm2 and _is_too_few(bag, pooled) else None
-    return Pooling(pooled, tumor, _area_mm2(bag, tumor), refusal, notes)
+    return Pooling(pooled, tumor, bag.area_mm2(tumor), refusal, notes)
 
 
 def _outlined(bag: Bag, outline: Region) -> Pooling:
-    tiling = bag.tiling
-    if tiling.xy_px is None or not tiling.tile_px:
-        raise TiraError(f"An outline cannot be applied to {bag.name}: its tiles have no positions.")
-    outline = outline.on_plane(tiling.slide.bounds_origin_px if tiling.slide else (0, 0))
-    inside = outline.holds(tiling.xy_px + tiling.tile_px / 2)
-    area_mm2 = _area_mm2(bag, inside)
+    inside, _ = held_by(outline, bag, "An outline")
+    area_mm2 = bag.area_mm2(inside)
     if _is_too_few(bag, inside) or not inside.any():
-        return Pooling(inside, inside, area_mm2, _TOO_FEW if tiling.is_partial else _EMPTY_OUTLINE)
+        return Pooling(
+            inside, inside, area_mm2, _TOO_FEW if bag.tiling.is_partial else _EMPTY_OUTLINE
+        )
     text = f"The tumor was outlined by a person ({area_mm2:.2f} mm2), and only that was pooled."
     return Pooling(inside, inside, area_mm2, notes=(Note("outlined", text, tumor_mm2=area_mm2),))
-
-
-def _area_mm2(bag: Bag, tiles: Flags) -> float:
-    """Of a sample, the area that it stands for."""
-    return float(tiles.mean()) * bag.tiling.total * bag.recipe.tile_mm2
 
 
 def _is_too_few(bag: Bag, pooled: Flags) -> bool:
@@ -121,7 +114,7 @@ def _no_tumor(bag: Bag, probabilities: Floats, min_mm2: float) -> Note:
         f"No tumor{size} was found{where}. That is not a diagnosis: a small or unusual tumor can "
         f"be missed.{remedy}",
         min_tumor_mm2=min_mm2,
-        classed_as_tumor_mm2=_area_mm2(bag, probabilities.argmax(axis=1) == TUM),
+        classed_as_tumor_mm2=bag.area_mm2(probabilities.argmax(axis=1) == TUM),
     )
 
 
@@ -135,7 +128,7 @@ def _tumor_notes(bag: Bag, found: Tumor | None, card: ModelCard) -> Iterator[Not
         )
         yield Note("adenoma_only", f"The tumor looks like an adenoma, so there is no call.{remedy}")
     if "TUM" in card.pooled_tissue and found.adenoma_beside.sum() > _MUCH * found.tiles.sum():
-        area_mm2 = _area_mm2(bag, found.adenoma_beside)
+        area_mm2 = bag.area_mm2(found.adenoma_beside)
         text = f"What looks like adenoma beside the carcinoma ({area_mm2:.1f} mm2) was not pooled."
         yield Note("adenoma_left_out", text, adenoma_mm2=area_mm2)
     if (share := float(found.tiles.mean())) < _SPARSE_TUMOR_SHARE:

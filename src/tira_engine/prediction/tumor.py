@@ -43,7 +43,7 @@ def find_tumor(
     """The tumor of a bag, or None if it has none of at least this area."""
     classes, confidence = probabilities.argmax(axis=1), tissue.card.focus_confidence
     is_tumor, nothing = classes == TUM, np.zeros(len(classes), bool)
-    if not is_tumor.any() or is_tumor.mean() * bag.tiling.total * bag.recipe.tile_mm2 < min_mm2:
+    if not is_tumor.any() or bag.area_mm2(is_tumor) < min_mm2:
         return None
     if confidence is None:
         return Tumor(is_tumor, nothing)

@@ -88,7 +88,7 @@ def _embedded(
     options: EmbedOptions,
     on_progress: OnProgress,
 ) -> Bag:
-    """Kept in the cache, so that adding or relabelling a folder does not embed the others again."""
+    """Kept in the cache, so that adding or changing one folder does not embed the others again."""
     contents = [(file.name, hashlib.sha256(file.read_bytes()).hexdigest()) for file in images]
     settings = (options.mpp, options.max_tiles, options.precision, options.seed)
     key = (contents, label, spec.recipe, settings, options.augmentation)
