@@ -10,6 +10,8 @@ DEFAULT_TILE_UM = 112.0
 # A 20x scan. An encoder that takes more pixels than this gives is fed enlarged tiles.
 USUAL_MPP = 0.5
 MAX_WIDTH = 16_384
+# The start of a `color` that has the pixels converted by the file's color profile.
+ICC = "by ICC profile"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Recipe:
     def mpp(self) -> float:
         """Microns per pixel of the scans that the encoder is meant for."""
         return max(USUAL_MPP, self.tile_um / max(1, self.input_px))
+
+    @property
+    def follows_icc(self) -> bool:
+        """Whether a file's color profile is applied before encoding. Most makers ignore it."""
+        return self.color.startswith(ICC)
 
     @property
     def tile_mm2(self) -> float:
