@@ -34,6 +34,10 @@ class Region:
         )
         return Region(include, exclude)
 
+    @property
+    def is_everything(self) -> bool:
+        return not self.include and not self.exclude
+
     def identity(self) -> object:
         """The shapes in full, which their `repr` is not."""
         parts = [[shapely.to_wkb(area) for area in areas] for areas in (self.include, self.exclude)]
@@ -46,6 +50,23 @@ class Region:
         for parts, verdict in ((self.include, True), (self.exclude, False)):
             inside[points.query(np.array(parts, object), "intersects")[1]] = verdict
         return inside
+
+
+def stored_region(region: Region | None) -> list[list[str]] | None:
+    """A region on the level-0 plane, in a form that a file's JSON header keeps exactly."""
+    if region is None:
+        return None
+    return [[area.wkb_hex for area in areas] for areas in (region.include, region.exclude)]
+
+
+def restored_region(stored: list[list[str]] | None) -> Region | None:
+    if stored is None:
+        return None
+    try:
+        include, exclude = (tuple(map(shapely.from_wkb, areas)) for areas in stored)
+    except shapely.errors.ShapelyError as error:
+        raise ValueError("its outlines cannot be read") from error
+    return Region(include, exclude)
 
 
 def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
