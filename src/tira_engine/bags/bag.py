@@ -9,6 +9,7 @@ from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.fields import fields_of
 from tira_engine.slides.grid import Grid
+from tira_engine.slides.region import Region
 from tira_engine.slides.slide import Slide
 
 
@@ -36,6 +37,7 @@ class Tiling:
     `xy_px` is (N, 2), top-left corners in level-0 pixels; it is None for a folder of tile images,
     which has `files` instead. `flawed` is (M, 3): x, y and the `Flaw` of each tile left out.
     `xy_um` holds positions that a file gives in microns, until the slide's resolution is known.
+    `region` holds the shapes behind `is_region`, on the level-0 plane, where they are known.
     """
 
     count: int
@@ -47,6 +49,7 @@ class Tiling:
     flawed: Ints = field(default_factory=lambda: np.empty((0, 3), np.int64))
     is_region: bool = False
     xy_um: Floats | None = None
+    region: Region | None = None
 
     @property
     def is_partial(self) -> bool:

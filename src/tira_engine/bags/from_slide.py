@@ -19,7 +19,7 @@ from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import NotAssessableError, SlideError
 from tira_engine.files import sizes_and_dates
 from tira_engine.progress import OnProgress, Progress, quiet
-from tira_engine.slides.fields import fields_of, places_in_field
+from tira_engine.slides.fields import places_in_field, rows_among_fields
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.order import balanced_order, sweeping_order
@@ -53,6 +53,7 @@ class SlideEmbedding:
         self._reader = TileReader(
             slide, self._grid, survey.fill, spec.recipe.input_px, spec.resize, spec.tiles_across
         )
+        self._region = options.region and options.region.on_plane(slide.bounds_origin_px)
         self._cells = self._wanted_cells(survey.cells)
         self._fields = self._cells // spec.tiles_across
         self._places = places_in_field(self._cells, spec.tiles_across)
@@ -93,9 +94,8 @@ class SlideEmbedding:
         return survey
 
     def _wanted_cells(self, cells: Ints) -> Ints:
-        if self._options.region is not None:
-            region = self._options.region.on_plane(self._slide.bounds_origin_px)
-            cells = cells[region.holds(self._grid.centers_px(cells))]
+        if self._region is not None:
+            cells = cells[self._region.holds(self._grid.centers_px(cells))]
             if not len(cells):
                 raise NotAssessableError(
                     "empty_region",
@@ -218,7 +218,8 @@ class SlideEmbedding:
             tile_px=self._grid.tile_px,
             slide=self._source,
             flawed=np.column_stack([corners_px[flawed], self._flaws[flawed]]),
-            is_region=self._options.region is not None,
+            is_region=self._region is not None,
+            region=self._region,
         )
         precision = "+".join(sorted(self._precisions))
         return Bag(name, self._features[kept], self._spec.recipe, tiling, precision)
@@ -238,14 +239,13 @@ class SlideEmbedding:
         if not self._options.augmentation.views or bag.tiling.xy_px is None:
             return None
         cells, across = self._grid.cells_at(bag.tiling.xy_px), self._spec.tiles_across
-        fields, owners = fields_of(cells, across)
+        fields, rows = rows_among_fields(cells, across)
 
         def read(number: int) -> Pixels:
             if (rgb := self._reader.judged_field(fields[number])[0]) is None:
                 raise SlideError(f"{self._slide.path.name} could not be read again. Try again.")
             return rgb
 
-        rows = owners * across**2 + places_in_field(cells, across)
         source = Fields(read, len(fields), rows, across)
         encoder = open_encoder(self._spec, self._options, self._on_progress)
         return embed_views(encoder, source, bag.name, self._options.augmentation, self._on_progress)

@@ -39,6 +39,12 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     return take(bag, np.sort(order[: options.max_tiles]), tiling.total)
 
 
+def on_plane_of(bag: Bag, region: Region) -> Region:
+    """The region in the pixels that the bag's tiles are measured in."""
+    slide = bag.tiling.slide
+    return region.on_plane(slide.bounds_origin_px if slide else (0, 0))
+
+
 def held_by(region: Region, bag: Bag, what: str) -> tuple[Flags, Flags]:
     """Which of a bag's tiles have their centers in a region, and which of its flawed ones.
 
@@ -47,7 +53,7 @@ def held_by(region: Region, bag: Bag, what: str) -> tuple[Flags, Flags]:
     tiling = bag.tiling
     if tiling.xy_px is None or not tiling.tile_px:
         raise TiraError(f"{what} cannot be applied to {bag.name}: its tiles have no positions.")
-    region = region.on_plane(tiling.slide.bounds_origin_px if tiling.slide else (0, 0))
+    region = on_plane_of(bag, region)
     half_px = tiling.tile_px / 2
     return region.holds(tiling.xy_px + half_px), region.holds(tiling.flawed[:, :2] + half_px)
 
@@ -62,7 +68,9 @@ def _within(bag: Bag, region: Region) -> Bag:
         )
     flawed = tiling.flawed[flawed_inside]
     part = take(bag, rows, math.ceil(len(rows) * tiling.total / tiling.count))
-    return replace(part, tiling=replace(part.tiling, flawed=flawed, is_region=True))
+    # A region within a region has no one set of shapes.
+    shapes = None if tiling.is_region else on_plane_of(bag, region)
+    return replace(part, tiling=replace(part.tiling, flawed=flawed, is_region=True, region=shapes))
 
 
 def take(bag: Bag, rows: Ints, total: int) -> Bag:

@@ -13,7 +13,11 @@ from tira_engine.prediction.result import Prediction
 # The notes that are written here, and so are written again when the organ changes.
 CALL_CODES = ("organ_assumed", "organ_unchecked", "zero_shot", "folds_disagree")
 # A result with one of these notes gets no call, for the reason given.
-_NO_CALL = {"all_tissue_pooled": "no tumor found", "adenoma_only": "adenoma"}
+_NO_CALL = {
+    "all_tissue_pooled": "no tumor found",
+    "check_off": "no tumor found",
+    "adenoma_only": "adenoma",
+}
 
 
 def for_organ(result: Prediction, organ: str | None) -> Prediction:

@@ -120,7 +120,9 @@ def _no_tumor(bag: Bag, probabilities: Floats, min_mm2: float) -> Note:
 
 def _tumor_notes(bag: Bag, found: Tumor | None, card: ModelCard) -> Iterator[Note]:
     if found is None:
-        yield Note("check_off", "No tumor was found, but the check for it is off.")
+        yield Note(
+            "check_off", "No tumor was found. The check is off, so there is a score, but no call."
+        )
         return
     if found.is_adenoma:
         remedy = (

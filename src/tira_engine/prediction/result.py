@@ -11,8 +11,10 @@ from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Tiling
 from tira_engine.errors import note_of
 from tira_engine.models.card import ModelCard
+from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
 from tira_engine.notes import Note
 from tira_engine.prediction.sampling import SETTLED_FROM_TILES, SETTLED_WITHIN
+from tira_engine.slides.region import Region
 from tira_engine.tasks import POSITIVE_NAMES
 
 
@@ -128,7 +130,8 @@ class Prediction:
     """`scores` is empty unless the status is ok; otherwise the first note is the reason.
 
     `tumor_mm2` is the area that was taken as tumor, or NaN if the model cannot tell. It is a
-    person's outline if `is_outlined`.
+    person's outline if `is_outlined`. `outline` holds its shapes on the level-0 plane, which
+    results of 0.4.0 did not keep.
     """
 
     name: str
@@ -147,6 +150,12 @@ class Prediction:
     is_outlined: bool = False
     organ: str = ""
     organ_assumed: bool = False
+    outline: Region | None = None
+
+    def __post_init__(self) -> None:
+        # Here, so that it marks every result of those weights, whether new or read from a file.
+        if self.model.id == OLD_STARTER_ID and OLD_STARTER_NOTE not in self.notes:
+            object.__setattr__(self, "notes", (*self.notes, OLD_STARTER_NOTE))
 
     @property
     def reason(self) -> str:

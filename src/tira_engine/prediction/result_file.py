@@ -7,9 +7,9 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tira_engine.bags import container
-from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
 from tira_engine.notes import Note
 from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
+from tira_engine.slides.region import restored_region, stored_region
 
 RESULT_FILE = "result.h5"
 _KIND = "result"
@@ -30,6 +30,7 @@ def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
         "precision": prediction.precision,
         "trained_on": prediction.trained_on,
         "stamp": stamp,
+        "outline": stored_region(prediction.outline),
         **{name: getattr(prediction, name) for name in _SINCE_FORMAT_2},
     }
     container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
@@ -56,6 +57,7 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
             maps=TileMaps(**maps),
             precision=header["precision"],
             trained_on=header["trained_on"],
+            outline=restored_region(header.get("outline")) if with_tiles else None,
             **{name: header[name] for name in _SINCE_FORMAT_2 if name in header},
         )
 
@@ -64,7 +66,5 @@ def _notes(header: dict[str, Any]) -> tuple[Note, ...]:
     """Format 1 kept the words of a note, but not its code."""
     texts = header["notes"]
     kinds = header.get("note_kinds") or [("unrecorded", {})] * len(texts)
-    notes = [Note(code, text, **values) for text, (code, values) in zip(texts, kinds, strict=True)]
-    if header["model"]["id"] == OLD_STARTER_ID and OLD_STARTER_NOTE not in notes:
-        notes.append(OLD_STARTER_NOTE)
-    return tuple(notes)
+    pairs = zip(texts, kinds, strict=True)
+    return tuple(Note(code, text, **values) for text, (code, values) in pairs)

@@ -7,10 +7,10 @@ import numpy as np
 
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
+from tira_engine.bags.subset import on_plane_of
 from tira_engine.cohorts.labels import labels_of
 from tira_engine.errors import TiraError
 from tira_engine.models.folder import Model
-from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
 from tira_engine.notes import Note
 from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.checks import bag_notes, unfamiliarity
@@ -21,6 +21,12 @@ from tira_engine.prediction.sampling import sampling_interval
 from tira_engine.slides.region import Region
 from tira_engine.tasks import TASKS
 from tira_engine.topology.descriptors import describe, interface_measures
+
+_NOT_FINITE = Note(
+    "not_finite",
+    "Some of the features are not finite numbers, as happens when an encoder overflows or its "
+    "weights are damaged. Embed the slide again, in exact precision.",
+)
 
 
 def score_bag(
@@ -37,10 +43,7 @@ def score_bag(
     person's outline, which overrules the tissue classifier. `organ` decides on the call.
     """
     model.card.recipe.require_same(bag.recipe, of=bag.name, needed_by="this model")
-    result = _unscored_or_scored(bag, model, min_tumor_mm2, tumor)
-    if result.model.id == OLD_STARTER_ID:
-        result = replace(result, notes=(*result.notes, OLD_STARTER_NOTE))
-    return for_organ(result, organ)
+    return for_organ(_unscored_or_scored(bag, model, min_tumor_mm2, tumor), organ)
 
 
 def _unscored_or_scored(
@@ -54,9 +57,12 @@ def _unscored_or_scored(
         tiling=bag.tiling,
         precision=bag.precision,
         is_outlined=outline is not None,
+        outline=outline and on_plane_of(bag, outline),
     )
     if not bag.tiling.count:
         return replace(blank, notes=(Note("no_tiles", "No tile was embedded."), *blank.notes))
+    if not np.isfinite(bag.features).all():
+        return replace(blank, notes=(_NOT_FINITE, *blank.notes))
     maps, descriptors = _tissue_maps(bag, model)
     if reason := unfamiliarity(bag, model):
         # The classes of loose tiles are kept for inspection; on a slide they would mislead.

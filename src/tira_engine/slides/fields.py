@@ -30,6 +30,12 @@ def fields_of(cells: Ints, across: int) -> tuple[Ints, Ints]:
     return cells[first] // across, owners
 
 
+def rows_among_fields(cells: Ints, across: int) -> tuple[Ints, Ints]:
+    """The (F, 2) fields that hold the cells, and each cell's row among all of their tiles."""
+    fields, owners = fields_of(cells, across)
+    return fields, owners * across**2 + places_in_field(cells, across)
+
+
 def split(rgb: Pixels, across: int) -> list[Pixels]:
     """A field's tiles."""
     return [tile for band in np.split(rgb, across) for tile in np.split(band, across, axis=1)]
