@@ -4,6 +4,8 @@ import os
 import re
 import unicodedata
 
+_NUMBER = re.compile(r" \(\d+\)$")
+
 
 def as_text(name: str) -> str:
     """Linux allows names that are not UTF-8, which no table or page could hold."""
@@ -27,12 +29,26 @@ def safe_name(name: str) -> str:
     return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", name)
 
 
+def folder_key(name: str) -> str:
+    """The same for any two names that some file system would take for one."""
+    return unicodedata.normalize("NFC", safe_name(name)).casefold()
+
+
 def unique_name(name: str, taken: set[str]) -> str:
-    """`name`, numbered if its file name is in `taken`, to which it is then added."""
+    """`name`, numbered if its `folder_key` is in `taken`, to which it is then added."""
     unique = name = as_text(name)
     number = 1
-    while safe_name(unique).casefold() in taken:
+    while folder_key(unique) in taken:
         number += 1
         unique = f"{name} ({number})"
-    taken.add(safe_name(unique).casefold())
+    taken.add(folder_key(unique))
     return unique
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a name ends as `unique_name` ends a namesake's. It then says nothing of a patient."""
+    return bool(_NUMBER.search(name))
+
+
+def unnumbered(name: str) -> str:
+    return _NUMBER.sub("", name)
