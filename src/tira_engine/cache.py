@@ -8,7 +8,7 @@ A cache that cannot be written to is no reason to fail.
 import functools
 import hashlib
 import os
-import shutil
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
@@ -21,8 +21,11 @@ from tira_engine.errors import TiraError
 from tira_engine.files import cache_dir, sha256, writing
 
 # Raise this when tiles, the mask or the flaws come out differently from the same slide.
-_PIPELINE_VERSION = 2
+_PIPELINE_VERSION = 3
 _DEFAULT_LIMIT_GB = 10.0
+# The folder may be shared with other things, so only what has these names is counted or deleted.
+_ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
+_PART_NAME = re.compile(r"[0-9a-f]{32}\.npz|\.tira-.*\.part")
 Arrays = dict[str, Any]
 
 
@@ -38,7 +41,7 @@ class CacheEntry:
         with suppress(OSError):
             os.utime(self._folder)
         for path in sorted(self._folder.glob("*.npz")):
-            if content := _whole_content(path):
+            if _PART_NAME.fullmatch(path.name) and (content := _whole_content(path)):
                 with np.load(BytesIO(content)) as part:
                     yield dict(part)
 
@@ -68,25 +71,33 @@ def _whole_content(path: Path) -> bytes | None:
 
 
 def content_digest(files: Sequence[Path], *, remember: bool) -> str:
-    """A hash of the files' bytes, worked out again only for files that have been touched."""
-    return _hashed(tuple(remembered_sha256(path, remember) for path in files))
+    """A hash of the files' bytes, worked out again only when one of them has been touched."""
+    return _hashed(_remembered_hashes(files, remember))
 
 
 def remembered_sha256(path: Path, remember: bool = True) -> str:
-    stat = path.stat()
-    state = (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-    entry = CacheEntry("digest", state, enabled=remember)
+    return _remembered_hashes([path], remember)[0]
+
+
+def _remembered_hashes(files: Sequence[Path], remember: bool) -> tuple[str, ...]:
+    """One entry serves all the files, of which a Zarr may have 100,000."""
+    states = tuple(
+        (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        for path in files
+        for stat in [path.stat()]
+    )
+    entry = CacheEntry("digests", states, enabled=remember)
     for part in entry.parts():
-        return str(part["digest"])
-    digest = _sha256_in_state(path, state)
-    entry.add(digest=digest)
-    return digest
+        return tuple(part["digests"].tolist())
+    digests = _hashes_in_state(tuple(files), states)
+    entry.add(digests=digests)
+    return digests
 
 
-@functools.lru_cache(maxsize=64)
-def _sha256_in_state(path: Path, state: object) -> str:
+@functools.lru_cache(maxsize=8)
+def _hashes_in_state(files: tuple[Path, ...], states: object) -> tuple[str, ...]:
     """One prediction asks several times, also when nothing may be kept on disk."""
-    return sha256(path)
+    return tuple(map(sha256, files))
 
 
 def limit_bytes() -> int:
@@ -107,7 +118,10 @@ def prune(keep_bytes: int) -> None:
     for _, size, folder in sorted(_entries(), reverse=True):
         kept += size
         if kept > keep_bytes:
-            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):
+                for part in _parts_in(folder):
+                    part.unlink(missing_ok=True)
+                folder.rmdir()
 
 
 def _entries() -> Iterator[tuple[float, int, Path]]:
@@ -115,8 +129,13 @@ def _entries() -> Iterator[tuple[float, int, Path]]:
     for folder in _entries_dir().glob("*"):
         # Another run may be pruning too.
         with suppress(OSError):
-            size = sum(part.stat().st_size for part in os.scandir(folder))
-            yield folder.stat().st_mtime, size, folder
+            is_entry = _ENTRY_NAME.fullmatch(folder.name) and not folder.is_symlink()
+            if is_entry and (parts := _parts_in(folder)):
+                yield folder.stat().st_mtime, sum(part.stat().st_size for part in parts), folder
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if _PART_NAME.fullmatch(path.name)]
 
 
 def _entries_dir() -> Path:
