@@ -1,11 +1,13 @@
 """Doing the same work on many items: here, one after another, or spread with Dask."""
 
+import json
 import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tira_engine.errors import TiraError, portable
@@ -94,12 +96,27 @@ def _connected(cluster: Cluster) -> Iterator[Any]:
 
     with ExitStack() as stack:
         where: Any = cluster.scheduler or stack.enter_context(_local(cluster.workers or 1))
-        key = "scheduler_file" if str(where).endswith(".json") else "address"
+        if str(where).lower().endswith(".json"):
+            where = _address_in(Path(where))
         try:
-            client = Client(**{key: where}, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+            client = Client(where, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise TiraError(f"No Dask scheduler answers at {where}. Check --scheduler.") from error
         yield stack.enter_context(client)
+
+
+def _address_in(scheduler_file: Path) -> str:
+    """Read here, since Dask waits for ever for a scheduler file that is missing or empty."""
+    try:
+        return str(json.loads(scheduler_file.read_bytes())["address"])
+    except FileNotFoundError as error:
+        raise TiraError(
+            f"{scheduler_file} does not exist. Check --scheduler, and start the scheduler first."
+        ) from error
+    except (ValueError, LookupError, TypeError) as error:
+        raise TiraError(
+            f"{scheduler_file} is not a Dask scheduler file: it has no address. Check --scheduler."
+        ) from error
 
 
 def worker_environments(workers: int, gpus: Sequence[str], cores: int) -> list[dict[str, str]]:
