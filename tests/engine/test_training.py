@@ -25,6 +25,7 @@ from tira_engine import (
 )
 from tira_engine.cohorts.labels import Patient
 from tira_engine.models.card import read_model_card
+from tira_engine.models.records import records_file
 from tira_engine.models.tira import TiraNetwork
 from tira_engine.progress import quiet
 from tira_engine.tissue import CODES
@@ -37,7 +38,7 @@ QUICK = TrainSettings(stage1_epochs=2, epochs=2, folds=2)
 def test_the_planted_signal_is_learnt_and_the_card_reports_the_out_of_fold_scores(
     model_dir, cohort_dir
 ):
-    card, scores = read_model_card(model_dir), read_csv(model_dir / "out_of_fold.csv")
+    card, scores = read_model_card(model_dir), read_csv(records_file(model_dir))
     truth = read_csv(cohort_dir / "labels.csv")["msi"] == "MSI-H"
     msi = card.tasks["msi"]
     assert msi.auroc == pytest.approx(roc_auc_score(truth, scores["msi"]))
@@ -51,12 +52,12 @@ def test_the_planted_signal_is_learnt_and_the_card_reports_the_out_of_fold_score
 def test_a_threshold_can_be_set_for_a_sensitivity(training_data, cohort_dir, tmp_path):
     card = train(training_data, tmp_path / "m", replace(QUICK, sensitivity=0.5)).card
     is_high = read_csv(cohort_dir / "labels.csv")["msi"] == "MSI-H"
-    scores = read_csv(tmp_path / "m" / "out_of_fold.csv")["msi"][is_high]
+    scores = read_csv(records_file(tmp_path / "m"))["msi"][is_high]
     assert card.tasks["msi"].threshold == pytest.approx(scores.nlargest(7).min())
 
 
 def test_each_patient_is_scored_by_the_fold_that_did_not_see_them(model, model_dir, cohort_dir):
-    for row in read_csv(model_dir / "out_of_fold.csv").head(8).itertuples():
+    for row in read_csv(records_file(model_dir)).head(8).itertuples():
         result = score_bag(read_bag(cohort_dir / f"{row.slide}.h5"), model, min_tumor_mm2=0.1)
         assert result.scores["msi"].folds[row.fold - 1] == pytest.approx(row.msi, abs=1e-3)
 
@@ -90,7 +91,12 @@ def test_training_repeats_resumes_and_streams_to_the_same_weights(
     )
     assert resumed.card.weights == whole.card.weights
     assert {stage for stage in stages if stage.startswith("Stage")} == {"Stage 2, fold 2 of 2"}
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "whole"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "cut",
+        "cut.records",
+        "whole",
+        "whole.records",
+    ]
     assert (
         train(training_data, tmp_path / "b", replace(QUICK, seed=1)).card.weights
         != whole.card.weights

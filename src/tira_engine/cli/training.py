@@ -1,4 +1,4 @@
-"""`tira train-tissue` and `tira train`."""
+"""`tira train-tissue`, `tira train` and `tira clean`."""
 
 from dataclasses import fields
 from enum import StrEnum
@@ -162,6 +162,7 @@ def train(
     from tira_engine.cohorts.measurements import read_descriptors
     from tira_engine.evaluation.screening import read_selection
     from tira_engine.models.folder import load_tissue_model
+    from tira_engine.models.records import records_file
     from tira_engine.training import ensemble
     from tira_engine.training.data import TrainingData
 
@@ -190,3 +191,19 @@ def train(
             data, out, settings, description=description, on_progress=bars, on_note=say
         )
     say("\n".join([*model.card.summary(), f"The model is in {out}"]))
+    say(f"Its patients and their held-out scores are in {records_file(out)}. Keep that private.")
+
+
+@plain_errors()
+def clean(
+    models: Annotated[list[Path], typer.Argument(metavar="MODELS...", help="Model folders.")],
+) -> None:
+    """Move the patients' ids out of older model folders, so that the folders can be shared."""
+    from tira_engine.models.folder import clean_model
+    from tira_engine.models.records import records_file
+
+    for folder in models:
+        if clean_model(folder):
+            say(f"{folder}: its patients are now in {records_file(folder)}. Keep that private.")
+        else:
+            say(f"{folder}: there was nothing to move.")

@@ -4,20 +4,30 @@ import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_serializer,
+    field_validator,
+)
 from pydantic_core import from_json
 
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.errors import TiraError
+from tira_engine.models.records import FILE_SEPARATOR, find_records, is_public
+from tira_engine.models.records import OUT_OF_FOLD_FILE as OUT_OF_FOLD_FILE
 from tira_engine.models.withdrawn import OLD_STARTER_ID
+from tira_engine.notes import Note
 from tira_engine.organs import known_organ
 from tira_engine.tasks import POSITIVE_NAMES
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
-OUT_OF_FOLD_FILE = "out_of_fold.csv"
 STARTER_DIR = Path(__file__).parent / "starter"
 STARTER_NAME = "starter-2"
 RESEARCH_ONLY = "For research, not for diagnosis."
@@ -74,12 +84,44 @@ class TaskCard(Record):
 
 
 class TrainingCard(Record):
+    """How a model was trained. `notes` holds, by code, what its users should know of that.
+
+    `patients` are the training patients who are known here, and `files` the names of their feature
+    files. Both come from the records beside the folder: only public barcodes are ever saved.
+    """
+
     patients: tuple[str, ...]
+    files: tuple[str, ...] = Field(default=(), exclude=True)
     cohorts: dict[str, int]
     reference: str | None
     stage1_samples: int
     settings: dict[str, Any]
     software: str
+    notes: dict[str, str] = {}
+
+    @field_serializer("patients")
+    def _public_patients(self, patients: tuple[str, ...]) -> list[str]:
+        return [patient for patient in patients if is_public(patient)]
+
+    @property
+    def unchecked(self) -> Note | None:
+        """Says so, if a patient could be one of the training patients without our knowing."""
+        unknown = sum(self.cohorts.values()) - len(self.patients)
+        if unknown <= 0:
+            return None
+        return Note(
+            "training_patients_unknown",
+            f"Overlap with {unknown} of the model's training patients could not be checked, "
+            "because its .records folder is not beside it.",
+            patients=unknown,
+        )
+
+    @property
+    def is_optimistic(self) -> bool:
+        """Whether held-out folds had a say in training. Up to format 3 they picked the epoch."""
+        if "protocol" in self.settings:
+            return bool(self.settings["protocol"] == "paper")
+        return bool(self.settings.get("patience"))
 
 
 class ForeignCard(Record):
@@ -115,6 +157,7 @@ class ModelCard(FolderCard):
     foreign: ForeignCard | None = None
     organs: tuple[Organ, ...] = ()
     is_steady: bool = False
+    stage1_by_fold: bool = False
 
     @field_validator("tasks")
     @classmethod
@@ -135,9 +178,12 @@ class ModelCard(FolderCard):
 
     def performance(self, task: Task) -> str:
         card = self.tasks[task]
+        how = "cross-validated"
+        if self.training.is_optimistic:
+            how = "optimistic (the paper's protocol, where held-out folds guide training),"
         return (
             f"{task.upper()} AUROC {card.auroc:.2f} (95% CI {card.auroc_low:.2f} to "
-            f"{card.auroc_high:.2f}), cross-validated on {card.patients} patients, "
+            f"{card.auroc_high:.2f}), {how} on {card.patients} patients, "
             f"{card.positives} {POSITIVE_NAMES[task]}."
         )
 
@@ -150,6 +196,7 @@ class ModelCard(FolderCard):
             self.description,
             f"{self.method.upper()}, {self.folds} folds, on {self.recipe}; pools {pooled} tiles.",
             *(self.performance(task) for task in self.tasks),
+            *self.training.notes.values(),
         ]
         spec = ENCODERS.get(self.recipe.encoder)
         if spec and spec.licence not in ("Apache-2.0", "MIT"):
@@ -183,5 +230,18 @@ def read_card(path: Path, kind: type[Card]) -> Card:
 
 
 def read_model_card(folder: Path | str | None = None) -> ModelCard:
-    """The card of a model folder, or of the starter model. No weights are read."""
-    return read_card(Path(folder or STARTER_DIR) / MODEL_FILE, ModelCard)
+    """The card of a model folder, or of the starter model. No weights are read.
+
+    The card knows its training patients if the model's records lie beside the folder.
+    """
+    folder = Path(folder or STARTER_DIR)
+    card = read_card(folder / MODEL_FILE, ModelCard)
+    rows = find_records(folder, card.name, card.weights_id)
+    if rows is None:
+        return card
+    files = (name for cell in rows.get("files", ()) for name in cell.split(FILE_SEPARATOR))
+    known = {
+        "patients": tuple(dict.fromkeys([*rows["patient"], *card.training.patients])),
+        "files": tuple(filter(None, files)),
+    }
+    return card.model_copy(update={"training": card.training.model_copy(update=known)})

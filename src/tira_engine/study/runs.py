@@ -10,8 +10,9 @@ from filelock import FileLock
 
 from tira_engine.cache import key_of
 from tira_engine.cohorts.cases import Case, Cohort
-from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE
+from tira_engine.models.card import MODEL_FILE
 from tira_engine.models.folder import Model, load_model
+from tira_engine.models.records import OUT_OF_FOLD_FILE, records_file
 from tira_engine.names import safe_name
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.study.inputs import Inputs, Transfer
@@ -59,10 +60,11 @@ class Run:
             name: self.folder / f"{safe_name(name)}-{key_of(file_stamps(cohort.cases))[:8]}.csv"
             for name, cohort in self.transfer.targets.items()
         }
-        return {self.transfer.source: self.model_folder / OUT_OF_FOLD_FILE} | targets
+        return {self.transfer.source: records_file(self.model_folder)} | targets
 
     def is_finished(self) -> bool:
-        return all(path.is_file() for path in self.score_files().values())
+        card = [] if self.validation else [self.model_folder / MODEL_FILE]
+        return all(path.is_file() for path in (*card, *self.score_files().values()))
 
     def finish(self, on_progress: OnProgress = quiet) -> None:
         """Do what is missing. A second process that wants the same run waits for this one."""

@@ -30,10 +30,10 @@ from tira_engine.models.folder import (
 )
 from tira_engine.models.methods import build_network
 from tira_engine.models.mil import MilNetwork
+from tira_engine.models.records import require_room_for_records
 from tira_engine.models.signature import signature_of
 from tira_engine.organs import organs_of
 from tira_engine.progress import OnProgress, quiet, track
-from tira_engine.tables import write_table
 from tira_engine.tasks import TASKS
 from tira_engine.training.data import TrainingData
 from tira_engine.training.records import out_of_fold, task_cards, training_card
@@ -58,6 +58,7 @@ def train(
     """Train, save the model in `out` and return it. An interrupted run resumes by fold."""
     out, settings = Path(out).resolve(), settings or TrainSettings()
     require_unused(out)
+    require_room_for_records(out)
     if data.descriptors is not None:
         settings = replace(settings, targets=tuple(data.descriptors.columns))
     data.require_enough_for(settings)
@@ -119,8 +120,8 @@ def _train(
             "training": training_card(patients, reference, len(samples), settings),
         }
     )
-    write_table(out_of_fold(patients, folds, scores, card), kept / "scores.csv")
-    save_model(Model(card, data.tissue, adapter, networks), out, kept / "scores.csv")
+    model = Model(card, data.tissue, (adapter,) * settings.folds, networks)
+    save_model(model, out, out_of_fold(cases, folds, scores, card))
 
 
 def _summarize(

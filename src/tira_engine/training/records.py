@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.labels import Patient
 from tira_engine.evaluation.metrics import auroc_interval, best_threshold
 from tira_engine.evaluation.rule_out import threshold_for_sensitivity
 from tira_engine.models.card import ModelCard, TaskCard, TrainingCard
+from tira_engine.models.records import FILE_SEPARATOR
 from tira_engine.tasks import TASKS
 from tira_engine.training.settings import TrainSettings
 
@@ -59,8 +61,12 @@ def training_card(
 
 
 def out_of_fold(
-    patients: Sequence[Patient], folds: Ints, scores: Floats, card: ModelCard
+    cases: Sequence[Case], folds: Ints, scores: Floats, card: ModelCard
 ) -> pd.DataFrame:
-    ids = [patient.id for patient in patients]
+    """Each patient's held-out score and fold, and the names of their files."""
+    ids = [case.patient.id for case in cases]
+    files = [FILE_SEPARATOR.join(path.stem for path in case.files) for case in cases]
     learnt = {task: scores[:, i] if task in card.tasks else np.nan for i, task in enumerate(TASKS)}
-    return pd.DataFrame({"slide": ids, "patient": ids, "status": "ok", **learnt, "fold": folds + 1})
+    return pd.DataFrame(
+        {"slide": ids, "patient": ids, "status": "ok", **learnt, "fold": folds + 1, "files": files}
+    )
