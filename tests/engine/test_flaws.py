@@ -25,11 +25,11 @@ def test_zeroed_data_are_told_from_tissue_and_from_blank_glass(scene, codec):
         require_sound_stream(data[:1000] + bytes(4096) + data[5096:])
 
 
-@pytest.mark.parametrize("start", [60, 1000])
 @pytest.mark.parametrize(
     "filler", [bytes(512), b"\xff" * 8, np.random.default_rng(0).bytes(4096)], ids=len
 )
-def test_foreign_bytes_in_jpeg_2000_are_found(scene, filler, start):
+def test_foreign_bytes_in_jpeg_2000_are_found(scene, filler):
     data = bytes(CODECS["lossy codestream"](scene[1200:1456, 1500:1756].copy()))
-    with pytest.raises(ValueError, match="overwritten"):
-        require_sound_stream(data[:start] + filler + data[start + len(filler) :])
+    for start in (50, 1000):
+        with pytest.raises(ValueError, match="overwritten"):
+            require_sound_stream(data[:start] + filler + data[start + len(filler) :])
