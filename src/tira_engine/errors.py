@@ -1,6 +1,7 @@
 """Errors whose messages are written for users: what happened, and what to do about it."""
 
 import errno
+from pathlib import Path
 
 from tira_engine.notes import Note
 
@@ -79,6 +80,28 @@ class OtherRecipeError(TiraError):
     """Features were not made the way that a model, or the rest of a cohort, needs."""
 
     code = "other_recipe"
+
+
+class InTheWayError(TiraError):
+    """An output would replace a file that we did not write."""
+
+    code = "in_the_way"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path} is in the way: TIRA did not write it, or it was changed since. Move it, "
+            "or write to another folder."
+        )
+
+
+class FullerResultError(TiraError):
+    """An output would replace a fuller one of the same input."""
+
+    code = "fuller_result"
 
 
 class CancelledError(TiraError):
