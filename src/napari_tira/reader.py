@@ -12,7 +12,8 @@ from napari_tira.stamps import file_stamp
 from tira_engine.errors import ResolutionError
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.dicom import dicom_series
-from tira_engine.slides.opening import SLIDE_SUFFIXES, open_slide
+from tira_engine.slides.opening import open_slide
+from tira_engine.slides.readers import SLIDE_SUFFIXES
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 

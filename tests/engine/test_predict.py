@@ -255,7 +255,7 @@ def test_a_damaged_tile_costs_only_its_place(
     scene, model, tmp_path, monkeypatch, through_openslide
 ):
     monkeypatch.setattr(
-        "tira_engine.slides.opening.has_aperio_jpeg_2000", lambda _: through_openslide
+        "tira_engine.slides.readers.has_aperio_jpeg_2000", lambda _: through_openslide
     )
     path = write_svs(tmp_path / "a.svs", scene)
     damage(path, [7 * 17 + 7])

@@ -187,8 +187,8 @@ def test_resolution_is_read_from_tags_ome_and_aperio(tmp_path, patch):
             "40x objective",
         ),
         (
-            lambda path, rgb: write_tiff(path, rgb, None, resolution=(2e4, 4e4), resolutionunit=3),
-            "square",
+            lambda path, rgb: write_tiff(path, rgb, None, resolution=(2e3, 4e4), resolutionunit=3),
+            "5 by 0.25",
         ),
     ],
 )

@@ -17,7 +17,7 @@ from napari_tira.widgets.parts import (
     stack,
 )
 from tira_engine.errors import TiraError
-from tira_engine.slides.opening import SLIDE_SUFFIXES
+from tira_engine.slides.readers import SLIDE_SUFFIXES
 
 SLIDE_FILTER = f"Slides ({' '.join(f'*{suffix}' for suffix in SLIDE_SUFFIXES)});;All files (*)"
 

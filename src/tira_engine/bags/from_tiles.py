@@ -15,8 +15,8 @@ from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import TiraError
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.fields import fields_of, places_in_field
-from tira_engine.slides.opening import PICTURE_SUFFIXES, TIFF_SUFFIXES
 from tira_engine.slides.quality import stain_problem
+from tira_engine.slides.readers import PICTURE_SUFFIXES, TIFF_SUFFIXES
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.survey import require_fine_enough
 from tira_engine.threads import READERS

@@ -19,7 +19,8 @@ from tira_engine.errors import TiraError
 from tira_engine.names import unique_name
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.dicom import dicom_series
-from tira_engine.slides.opening import SLIDE_SUFFIXES, open_slide
+from tira_engine.slides.opening import open_slide
+from tira_engine.slides.readers import SLIDE_SUFFIXES
 
 INPUT_SUFFIXES = SLIDE_SUFFIXES + FEATURE_SUFFIXES
 # Each input gets a folder in the output, beside these.

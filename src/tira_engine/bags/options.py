@@ -36,6 +36,8 @@ class EmbedOptions:
     stated: StatedRecipe | None = None
 
     def __post_init__(self) -> None:
+        if self.region is not None and self.region.is_everything:
+            object.__setattr__(self, "region", None)
         if self.max_tiles is not None and self.max_tiles < 1:
             raise TiraError(f"max_tiles must be at least 1, not {self.max_tiles}.")
         if self.precision not in ("auto", "exact"):

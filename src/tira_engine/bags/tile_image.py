@@ -12,7 +12,8 @@ from tira_engine.arrays import Ints, Pixels
 from tira_engine.encoders.recipe import USUAL_MPP
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import ResolutionError, TiraError
-from tira_engine.slides.opening import read_picture
+from tira_engine.slides.picture import PictureSlide
+from tira_engine.slides.slide import Box
 
 AnyPath = Path | zipfile.Path
 MAX_TILES_ACROSS = 32
@@ -32,7 +33,7 @@ class TileImage:
 
     @classmethod
     def of(cls, file: AnyPath, spec: EncoderSpec, mpp: float | None) -> "TileImage":
-        height, width = read_picture(BytesIO(file.read_bytes()), file.name).shape[:2]
+        height, width = _read(file).shape[:2]
         if mpp is None and (height, width) != (_USUAL_PX, _USUAL_PX):
             raise ResolutionError(
                 f"{file.name} is {width} x {height} px, but tiles are {_USUAL_PX} px at "
@@ -49,7 +50,7 @@ class TileImage:
 
     def pixels(self) -> Pixels:
         """The area of the tiles, mirrored outward where it does not fill whole fields."""
-        rgb = read_picture(BytesIO(self.file.read_bytes()), self.file.name)
+        rgb = _read(self.file)
         wanted = (self.cells[-1] + 1) * self.tile_px
         margins = np.maximum(0, wanted - rgb.shape[:2] + 1) // 2
         rgb = np.pad(rgb, [(margins[0],) * 2, (margins[1],) * 2, (0, 0)], "reflect")
@@ -65,3 +66,8 @@ class TileImage:
         image = Image.fromarray(pixels[top : top + side_px, left : left + side_px])
         resize = Image.Resampling[self.spec.resize.upper()]
         return np.asarray(image.resize((self.spec.input_px,) * 2, resize))
+
+
+def _read(file: AnyPath) -> Pixels:
+    image = PictureSlide(Path(file.name), BytesIO(file.read_bytes()))
+    return image.read(0, Box(0, 0, image.size.width_px, image.size.height_px))

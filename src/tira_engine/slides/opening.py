@@ -1,95 +1,61 @@
-"""Choosing the reader for a file."""
+"""Opening a slide, with a plain error for each way in which that can fail."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
-import numpy as np
-import openslide
-from PIL import Image
-
-from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError, TiraError
-from tira_engine.slides.dicom import dicom_series
-from tira_engine.slides.slide import Box, Size, Slide, on_white
-from tira_engine.slides.tiff import TiffSlide, has_aperio_jpeg_2000
-from tira_engine.slides.vendor import VendorSlide
+from tira_engine.slides.corrected import corrected
+from tira_engine.slides.ome_zarr import METADATA_FILES
+from tira_engine.slides.readers import is_slide, reader_of
+from tira_engine.slides.slide import Slide
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
-VENDOR_SUFFIXES = (
-    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu"),
-    *(".svslide", ".dcm", ".czi", ".avs"),
-)
-SLIDE_SUFFIXES = VENDOR_SUFFIXES + TIFF_SUFFIXES + PICTURE_SUFFIXES
 MAX_SIDE_PX = 1_000_000
 
 
-class PictureSlide(Slide):
-    """An ordinary picture, held in memory. The dpi of such files says nothing of the tissue."""
+def open_slide(path: Path | str, *, follows_icc: bool = True) -> Slide:
+    """Open a whole-slide image, a TIFF, an ordinary picture, an OME-Zarr or a DICOM folder.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._rgb = read_picture(path, path.name)
-        self.levels = (Size(self._rgb.shape[1], self._rgb.shape[0]),)
+    Its pixels come out square, as 8-bit RGB, and in sRGB unless `follows_icc` is off.
+    """
+    path = named_slide(Path(path))
+    _require_content(path)
+    with failures_as_slide_errors(path.name):
+        slide = reader_of(path).open(path)
+    if max(slide.size.width_px, slide.size.height_px) > MAX_SIDE_PX:
+        slide.close()
+        raise SlideError(f"{path.name} is over the limit of {MAX_SIDE_PX:,} pixels a side.")
+    return corrected(slide, follows_icc)
 
-    def read(self, level: int, box: Box) -> Pixels:
-        return self._rgb[box.y : box.y + box.height, box.x : box.x + box.width]
 
-    def close(self) -> None:
-        self._rgb = np.empty((0, 0, 3), np.uint8)
+def named_slide(path: Path) -> Path:
+    """A file dialog cannot choose a folder, so the file at the top of a Zarr stands for it."""
+    return path.parent if path.name in METADATA_FILES else path
 
 
-def read_picture(file: Path | IO[bytes], name: str) -> Pixels:
+@contextmanager
+def failures_as_slide_errors(name: str) -> Iterator[None]:
     try:
-        with Image.open(file) as image:
-            return on_white(image)
-    except Image.DecompressionBombError as error:
-        raise SlideError(f"{name} is too large to hold whole. Save it as a tiled TIFF.") from error
-    except (OSError, SyntaxError) as error:
-        raise SlideError(f"{name} is damaged or is not a picture ({error}).") from error
+        yield
+    except (TiraError, PermissionError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # Parsers of damaged files raise errors of every kind.
+        raise SlideError(
+            f"{name} cannot be read as a slide: it is damaged, cut short or of an unknown "
+            f"format ({error})."
+        ) from error
 
 
-def open_slide(path: Path | str) -> Slide:
-    """Open a whole-slide image, a TIFF, an ordinary picture, or a folder with one DICOM slide."""
-    path = Path(path)
+def _require_content(path: Path) -> None:
     if path.is_dir():
-        path = _dicom_in(path)
-    if not path.is_file():
+        if not is_slide(path):
+            raise SlideError(f"{path} is a folder. Choose a slide file in it.")
+    elif not path.is_file():
         raise SlideError(f"{path} does not exist.")
-    if not path.stat().st_size:
+    elif not path.stat().st_size:
         raise SlideError(f"{path.name} is empty. Copy or download it again.")
-    if path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
+    elif path.suffix.lower() == ".mrxs" and not path.with_suffix("").is_dir():
         raise SlideError(
             f"{path.name} keeps its pixels in a folder named '{path.stem}', which is not beside "
             "it. Copy the folder too."
         )
-    try:
-        slide = _reader_for(path)(path)
-    except (TiraError, PermissionError):
-        raise
-    except Exception as error:  # Parsers of damaged files raise errors of every kind.
-        raise SlideError(
-            f"{path.name} cannot be read as a slide: it is damaged, cut short or of an unknown "
-            f"format ({error})."
-        ) from error
-    if max(slide.size.width_px, slide.size.height_px) > MAX_SIDE_PX:
-        slide.close()
-        raise SlideError(f"{path.name} is over the limit of {MAX_SIDE_PX:,} pixels a side.")
-    return slide
-
-
-def _reader_for(path: Path) -> type[PictureSlide | TiffSlide | VendorSlide]:
-    if path.suffix.lower() in PICTURE_SUFFIXES:
-        return PictureSlide
-    vendor = openslide.OpenSlide.detect_format(path)
-    # Decoding tiles directly is several times faster than OpenSlide on the upper levels.
-    if vendor in (None, "generic-tiff") or (vendor == "aperio" and not has_aperio_jpeg_2000(path)):
-        return TiffSlide
-    return VendorSlide
-
-
-def _dicom_in(folder: Path) -> Path:
-    series = dicom_series(folder)
-    if len(series) != 1:
-        raise SlideError(f"{folder} is a folder. Choose a slide file in it.")
-    return series[0][0]

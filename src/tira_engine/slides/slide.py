@@ -11,10 +11,14 @@ import numpy as np
 from PIL import Image
 
 from tira_engine.arrays import Pixels
+from tira_engine.slides.reading import Reading
 from tira_engine.slides.resolution import RecordedResolution
 
 # A level a few percent coarser than asked for is as good, and far cheaper than the next one.
 _LEVEL_TOLERANCE = 1.06
+WHITE = np.full(3, 255, np.uint8)
+# Left, top, right and bottom, which may lie between pixels.
+Edges = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,23 @@ class Box:
     width: int
     height: int
 
+    @property
+    def edges(self) -> Edges:
+        return self.x, self.y, self.x + self.width, self.y + self.height
+
+    @classmethod
+    def around(cls, edges: Edges) -> "Box":
+        """The smallest box of whole pixels that holds these edges."""
+        x, y = math.floor(edges[0]), math.floor(edges[1])
+        return cls(x, y, math.ceil(edges[2]) - x, math.ceil(edges[3]) - y)
+
+
+def rescaled(edges: Edges, old: Size, new: Size) -> Edges:
+    """The same area in another copy of the image, such as another level."""
+    left, right = (x * new.width_px / old.width_px for x in edges[::2])
+    top, bottom = (y * new.height_px / old.height_px for y in edges[1::2])
+    return left, top, min(right, new.width_px), min(bottom, new.height_px)
+
 
 class Slide(ABC):
     """An open image pyramid. Reading is safe from several threads."""
@@ -39,7 +60,9 @@ class Slide(ABC):
     path: Path
     levels: tuple[Size, ...]
     recorded: RecordedResolution | None = None
-    # The scanned area, where a format records one. QuPath crops MRXS and SCN to it.
+    reading = Reading()
+    icc_profile: bytes | None = None
+    # The scanned area in the file's own pixels, where it records one. QuPath crops to it.
     bounds: Box | None = None
     # Whether pixels are stored in rows as wide as the slide, and not in tiles.
     is_in_strips = False
@@ -53,6 +76,10 @@ class Slide(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def plain_color(self, level: int, box: Box) -> Pixels | None:
+        """The (3,) color of a box, if the file shows without decoding that it has only one."""
+        return None
+
     def files(self) -> list[Path]:
         """Every file that holds this slide's pixels."""
         return [self.path]
@@ -60,6 +87,17 @@ class Slide(ABC):
     @property
     def size(self) -> Size:
         return self.levels[0]
+
+    @property
+    def file_size(self) -> Size:
+        """The size that other programs show. It differs from `size` if pixels are not square."""
+        return self.size
+
+    @property
+    def pixel_aspect(self) -> float:
+        """A pixel's width over its height."""
+        recorded = self.recorded
+        return recorded.mpp_x / recorded.mpp_y if recorded and recorded.mpp_y else 1.0
 
     @property
     def bounds_origin_px(self) -> tuple[int, int]:
@@ -76,17 +114,18 @@ class Slide(ABC):
 
     def read_from(self, level: int, box: Box, size: Size, resize: str) -> Pixels:
         """A level-0 box, resampled to `size` from this level."""
-        plane = self.levels[level]
-        left, right = (x * plane.width_px / self.size.width_px for x in (box.x, box.x + box.width))
-        top, bottom = (
-            y * plane.height_px / self.size.height_px for y in (box.y, box.y + box.height)
+        return self.resampled(
+            level, rescaled(box.edges, self.size, self.levels[level]), size, resize
         )
-        x, y = math.floor(left), math.floor(top)
-        rgb = self.read(level, Box(x, y, math.ceil(right) - x, math.ceil(bottom) - y))
+
+    def resampled(self, level: int, edges: Edges, size: Size, resize: str) -> Pixels:
+        """An area in one level's pixels, resampled to `size`."""
+        box, (left, top, right, bottom) = Box.around(edges), edges
+        rgb = self.read(level, box)
         scaled = Image.fromarray(rgb).resize(
             (size.width_px, size.height_px),
             Image.Resampling[resize.upper()],
-            (left - x, top - y, right - x, bottom - y),
+            (left - box.x, top - box.y, right - box.x, bottom - box.y),
             reducing_gap=3.0,
         )
         return np.asarray(scaled)

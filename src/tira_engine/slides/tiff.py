@@ -51,6 +51,7 @@ class TiffSlide(Slide):
         _require_readable(self.path, first, [page for level in self._planes for page in level])
         self.levels = tuple(Size(key.imagewidth, key.imagelength) for key in self._keys)
         self.recorded = recorded_resolution(self._tiff, first, largest)
+        self.icc_profile = first.iccprofile
         self.scenes = scene_count(self._tiff, largest)
         self._lock = threading.Lock()
         budget = _TILE_CACHE_BYTES if first.is_tiled else _STRIP_CACHE_BYTES

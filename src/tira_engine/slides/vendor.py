@@ -1,6 +1,8 @@
 """Scanner makers' formats, through OpenSlide."""
 
-from collections.abc import Callable, Iterable, Mapping
+import configparser
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import openslide
@@ -8,7 +10,7 @@ import tifffile
 
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
-from tira_engine.slides.dicom import files_of_slide
+from tira_engine.slides.dicom import files_of_slide, is_dicom
 from tira_engine.slides.resolution import RecordedResolution
 from tira_engine.slides.slide import Box, Size, Slide, on_white
 from tira_engine.slides.tiff_resolution import recorded_resolution
@@ -23,6 +25,7 @@ class VendorSlide(Slide):
         self.levels = tuple(Size(*size) for size in self._handle.level_dimensions)
         self.recorded = _recorded_resolution(path, self._properties)
         self.bounds = _bounds(self._properties)
+        self.icc_profile = self._handle.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
 
     def read(self, level: int, box: Box) -> Pixels:
         scale = self._downsamples[level]
@@ -44,21 +47,31 @@ class VendorSlide(Slide):
         return on_white(handle.read_region(corner, level, (box.width, box.height)))
 
     def files(self) -> list[Path]:
-        folder, path = self.path.parent, self.path
-        companions: dict[str, Callable[[], Iterable[Path]]] = {
-            "mirax": lambda: path.with_suffix("").iterdir(),
-            "dicom": lambda: files_of_slide(path),
-            "hamamatsu": lambda: (
-                folder / name
-                for key, name in self._properties.items()
-                if key.startswith("hamamatsu.ImageFile")
-            ),
-        }
-        found = companions.get(self._properties["openslide.vendor"], list)()
-        return sorted({path, *(file for file in found if file.is_file())})
+        return vendor_files(self.path)
 
     def close(self) -> None:
         self._handle.close()
+
+
+def vendor_files(path: Path) -> list[Path]:
+    """The file, and those beside it that hold its pixels."""
+    found: list[Path] = []
+    if is_dicom(path):
+        found = files_of_slide(path)
+    elif path.suffix.lower() == ".mrxs":
+        found = list(path.with_suffix("").glob("*"))
+    elif path.suffix.lower() in (".vms", ".vmu"):
+        found = _hamamatsu_images(path)
+    return sorted({path, *(file for file in found if file.is_file())})
+
+
+def _hamamatsu_images(path: Path) -> list[Path]:
+    index = configparser.ConfigParser(interpolation=None, strict=False)
+    # A damaged index is refused when the slide is opened.
+    with suppress(configparser.Error, UnicodeError):
+        index.read(path, "utf-8")
+    entries = (entry for section in index.values() for entry in section.items())
+    return [path.parent / name for key, name in entries if key.startswith("imagefile")]
 
 
 def _recorded_resolution(path: Path, properties: Mapping[str, str]) -> RecordedResolution | None:

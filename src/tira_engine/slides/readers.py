@@ -1,0 +1,125 @@
+"""The list of slide readers, and what can be told of a slide without opening it."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import openslide
+import tifffile
+from PIL import Image
+
+from tira_engine.slides.dicom import dicom_series, is_dicom
+from tira_engine.slides.ome_zarr import is_zarr, zarr_files
+from tira_engine.slides.picture import PictureSlide
+from tira_engine.slides.resolution import believable_mpp
+from tira_engine.slides.slide import Slide
+from tira_engine.slides.tiff import TiffSlide, has_aperio_jpeg_2000
+from tira_engine.slides.tiff_resolution import recorded_resolution
+from tira_engine.slides.unsupported import UNSUPPORTED_SUFFIXES, refuse_format, unsupported_files
+from tira_engine.slides.vendor import VendorSlide, vendor_files
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".ptiff", ".qptiff")
+VENDOR_SUFFIXES = (
+    *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu"),
+    *(".svslide", ".dcm", ".dicom", ".czi", ".avs"),
+)
+SLIDE_SUFFIXES = (
+    *VENDOR_SUFFIXES,
+    *TIFF_SUFFIXES,
+    ".zarr",
+    *PICTURE_SUFFIXES,
+    *UNSUPPORTED_SUFFIXES,
+)
+# The longest side of a tile image, and of one that is stored the way that slides are.
+_MAX_TILE_PX, _MAX_SLIDE_LIKE_TILE_PX = 4096, 1024
+
+
+@dataclass(frozen=True)
+class Reader:
+    """One family of formats. `claims` and `files` are cheap, and do not fail on a damaged slide."""
+
+    claims: Callable[[Path], bool]
+    files: Callable[[Path], list[Path]]
+    open: Callable[[Path], Slide]
+
+
+def _named(suffixes: tuple[str, ...]) -> Callable[[Path], bool]:
+    return lambda path: path.name.lower().endswith(suffixes) and not path.is_dir()
+
+
+def _open_by_content(path: Path) -> Slide:
+    """Scanners' formats and plain TIFF use one another's suffixes."""
+    vendor = openslide.OpenSlide.detect_format(path)
+    # Decoding tiles directly is several times faster than OpenSlide on the upper levels.
+    if vendor in (None, "generic-tiff") or (vendor == "aperio" and not has_aperio_jpeg_2000(path)):
+        return TiffSlide(path)
+    return VendorSlide(path)
+
+
+_PICTURE = Reader(_named(PICTURE_SUFFIXES), lambda path: [path], PictureSlide)
+_TIFF = Reader(_named(TIFF_SUFFIXES), lambda path: [path], _open_by_content)
+# The first that claims a path reads it.
+READERS = (
+    _PICTURE,
+    _TIFF,
+    Reader(_named(VENDOR_SUFFIXES), vendor_files, _open_by_content),
+    Reader(_named(UNSUPPORTED_SUFFIXES), unsupported_files, refuse_format),
+    Reader(is_dicom, vendor_files, _open_by_content),
+    Reader(is_zarr, zarr_files, _open_by_content),
+    Reader(
+        lambda path: path.is_dir() and len(dicom_series(path)) == 1,
+        lambda folder: dicom_series(folder)[0],
+        lambda folder: _open_by_content(dicom_series(folder)[0][0]),
+    ),
+)
+
+
+def reader_of(path: Path) -> Reader:
+    """A file that the user names may be a slide whatever its suffix, so its content decides."""
+    return next((reader for reader in READERS if reader.claims(path)), _TIFF)
+
+
+def is_slide(path: Path) -> bool:
+    """Whether a file or folder is a slide or a picture, even of a format that we cannot read."""
+    return any(reader.claims(path) for reader in READERS)
+
+
+def slide_files(path: Path) -> list[Path]:
+    """Every file that a slide is made of, in order."""
+    return reader_of(path).files(path)
+
+
+def slide_stem(path: Path) -> str:
+    """A slide's name without its suffix. The dots in other folders' names mark no suffix."""
+    is_plain_folder = path.is_dir() and path.suffix.lower() != ".zarr"
+    return path.resolve().name if is_plain_folder else path.stem
+
+
+def is_whole_slide(path: Path) -> bool:
+    """Whether this is a slide that must not be taken for a tile image, going by its header."""
+    if not (_PICTURE.claims(path) or _TIFF.claims(path)):
+        return is_slide(path)
+    # Parsers of damaged files raise errors of every kind. Reading the file will report them.
+    with suppress(Exception):
+        return _is_large_picture(path) if _PICTURE.claims(path) else _is_slide_like_tiff(path)
+    return False
+
+
+def _is_large_picture(path: Path) -> bool:
+    try:
+        with Image.open(path) as image:
+            return max(image.size) > _MAX_TILE_PX
+    except Image.DecompressionBombError:
+        return True
+
+
+def _is_slide_like_tiff(path: Path) -> bool:
+    with tifffile.TiffFile(path) as tiff:
+        # Some scanners put a small label or thumbnail first.
+        page = max(tiff.pages[:4], key=lambda page: page.size).aspage()
+        has_levels = bool(page.subifds) or len(tiff.series[0].levels) > 1
+        is_slide_like = page.is_tiled or believable_mpp(recorded_resolution(tiff, page, 0))
+        limit_px = _MAX_SLIDE_LIKE_TILE_PX if is_slide_like else _MAX_TILE_PX
+        return has_levels or max(page.imagewidth, page.imagelength) > limit_px
