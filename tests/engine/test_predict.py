@@ -66,7 +66,8 @@ def test_a_slide_gives_scores_maps_and_descriptors(slide, model):
 
 def test_the_tissue_classifier_reads_unsuppressed_features(model, slide_bag):
     before = score_bag(slide_bag, model)
-    model.adapter.direction[:] = 48**-0.5
+    for adapter in model.adapters:
+        adapter.direction[:] = 48**-0.5
     after = score_bag(slide_bag, model)
     assert np.array_equal(before.maps.probabilities, after.maps.probabilities)
     assert before.scores != after.scores

@@ -1,5 +1,6 @@
 """Running the folds of a model on one bag."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import torch
 from scipy.special import expit
 
 from tira_engine.arrays import Flags, Floats
+from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import Model
 from tira_engine.tissue import CODES
 
@@ -35,15 +37,19 @@ def pooled_tiles(probabilities: Floats, pooled_tissue: Sequence[str]) -> Flags:
 @torch.inference_mode()
 def run_ensemble(model: Model, features: Floats, *, with_evidence: bool = True) -> EnsembleOutput:
     chunks = torch.from_numpy(features).split(_CHUNK_TILES)
-    tiles = torch.cat([model.adapter(chunk) for chunk in chunks])
-    outputs = [fold(tiles[None]) for fold in model.folds]
+
+    # Folds that share an adapter run it once.
+    @functools.lru_cache(maxsize=1)
+    def adapted(adapter: Adapter) -> torch.Tensor:
+        return torch.cat([adapter(chunk) for chunk in chunks])
+
+    outputs, drops = [], []
+    for adapter, fold in zip(model.adapters, model.folds, strict=True):
+        outputs.append(fold(adapted(adapter)[None]))
+        if with_evidence and len(features) > 1:
+            drops.append(fold.logit_drops(adapted(adapter)))
     logits = np.stack([output.logits[0].double().numpy() for output in outputs])
     attention = np.mean([output.attention[0].double().numpy() for output in outputs], axis=0)
-    drops = (
-        [fold.logit_drops(tiles) for fold in model.folds]
-        if with_evidence and len(tiles) > 1
-        else []
-    )
     known = [drop.numpy() for drop in drops if drop is not None]
     evidence = None
     if known:

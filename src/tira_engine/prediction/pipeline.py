@@ -64,7 +64,7 @@ def predict(
     model = model if isinstance(model, Model) else load_model(model)
     if options.stated and item.kind != "features":
         options.stated.require_agreement(StatedRecipe.of(model.card.recipe), "The model")
-    path, organ = str(item.path.resolve()), organ and known_organ(organ)
+    path, organ = str(item.path.absolute()), organ and known_organ(organ)
 
     def score(bag: Bag) -> Prediction:
         return replace(score_bag(bag, model, min_tumor_mm2, tumor=tumor, organ=organ), source=path)

@@ -44,6 +44,7 @@ class Score:
 
     `rule_out` is a site's own threshold, which only a calibrated model has. `no_call` says why
     the threshold does not apply, if it does not. A call may rest on an `assumed_organ`.
+    `patient_rule_out` is the site's threshold for a patient's mean, which `patients.csv` applies.
     """
 
     task: str
@@ -53,6 +54,7 @@ class Score:
     rule_out: float | None = None
     no_call: str = ""
     assumed_organ: str = ""
+    patient_rule_out: float | None = None
 
     @property
     def probability(self) -> float:
@@ -176,5 +178,5 @@ class Prediction:
 def failure(name: str, path: Path, card: ModelCard, error: Exception) -> Prediction:
     """The result that stands in a batch for an input that raised."""
     return Prediction(
-        name, Status.FAILED, ModelStamp.of(card), str(path.resolve()), (note_of(error),)
+        name, Status.FAILED, ModelStamp.of(card), str(path.absolute()), (note_of(error),)
     )

@@ -8,7 +8,7 @@ import numpy as np
 from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.subset import on_plane_of
-from tira_engine.cohorts.labels import labels_of
+from tira_engine.cohorts.trained_on import training_note
 from tira_engine.errors import TiraError
 from tira_engine.models.folder import Model
 from tira_engine.notes import Note
@@ -90,15 +90,12 @@ def _scored(mapped: Prediction, bag: Bag, model: Model, pooling: Pooling) -> Pre
         attention=_spread(output.attention, pooled),
         evidence=None if output.evidence is None else _spread(output.evidence, pooled),
     )
-    notes = [*mapped.notes, *pooling.notes]
-    if patient := labels_of(model.card.training.patients).patient_of(bag.name):
-        text = f"The model was trained on patient {patient.id}, so this is no test of it."
-        notes.append(Note("trained_on", text, patient=patient.id))
+    guard = training_note(model.card.training, bag.name)
     return replace(
         mapped,
         status=Status.OK,
-        notes=tuple(notes),
-        trained_on=patient is not None,
+        notes=(*mapped.notes, *pooling.notes, *([guard] if guard else [])),
+        trained_on=guard is not None and guard.code == "trained_on",
         scores={score.task: score for score in _scores(output, model, bag, pooled)},
         descriptors={
             **mapped.descriptors,
