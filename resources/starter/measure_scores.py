@@ -16,6 +16,7 @@ from tira_engine.bags.subset import take
 from tira_engine.encoders.augment import restain
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.card import STARTER_NAME
+from tira_engine.models.records import records_file
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.slide import Box
 from tira_engine.tasks import TASKS
@@ -53,10 +54,11 @@ def _held_out_scores(folder: Path, work: Path) -> dict[str, np.ndarray]:
     The last row is of all their tiles, which is nearer to a slide but gives away the bag's size.
     """
     model, found = load_model(folder), {}
-    for patient, fold in pd.read_csv(folder / "out_of_fold.csv")[["patient", "fold"]].to_numpy():
+    for patient, fold in pd.read_csv(records_file(folder))[["patient", "fold"]].to_numpy():
         bag = read_bag(work / "patient-features" / f"{patient}.h5")
         pooled = pooled_views([bag], model.tissue, model.card.pooled_tissue)
-        tiles, network = model.adapter(torch.from_numpy(pooled.views[0])), model.folds[fold - 1]
+        adapter, network = model.adapters[fold - 1], model.folds[fold - 1]
+        tiles = adapter(torch.from_numpy(pooled.views[0]))
         rows = np.stack([seeded_draw(pooled.fields, BAG_TILES, n, patient) for n in range(DRAWS)])
         logits = torch.cat([network(tiles[rows]).logits, network(tiles[None]).logits])
         found[patient] = logits.sigmoid().numpy()

@@ -84,7 +84,7 @@ def test_a_busy_moment_does_not_choose_the_precision():
 
 
 def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkeypatch):
-    monkeypatch.setattr(runtime, "best_device", lambda: torch.device("cpu"))
+    monkeypatch.setenv("TIRA_DEVICE", "cpu")
     monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "int8")
     assert encode(network, tiles[:1])[1] == "fp32"
     assert encode(network, tiles)[1] == "int8"
@@ -139,15 +139,6 @@ def test_a_batch_that_overflows_is_redone_in_full_precision(network, tiles, monk
     monkeypatch.setattr(runtime, "fastest_faithful", lambda *_: "fp16")
     network.register_forward_hook(lambda net, _, out: out * torch.inf if net.autocast_to else out)
     assert np.array_equal(encode(network, tiles)[0], expected)
-
-
-@pytest.mark.parametrize(
-    ("cuda", "mps", "expected"), [(1, 1, "cuda"), (0, 1, "mps"), (0, 0, "cpu")]
-)
-def test_the_best_device_is_picked(monkeypatch, cuda, mps, expected):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert runtime.best_device().type == expected
 
 
 def test_a_wrong_or_absent_weight_file_is_named(encoder, tmp_path):

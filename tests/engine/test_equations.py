@@ -163,8 +163,9 @@ def test_eq11_is_unweighted_and_masks_a_missing_tmb_label():
 
 
 def test_the_ensemble_averages_probabilities_and_attention_weights(model, slide_bag):
-    tiles = model.adapter(torch.from_numpy(slide_bag.features))[None]
-    folds = [fold(tiles) for fold in model.folds]
+    features = torch.from_numpy(slide_bag.features)
+    parts = zip(model.adapters, model.folds, strict=True)
+    folds = [fold(adapter(features)[None]) for adapter, fold in parts]
     output = run_ensemble(model, slide_bag.features)
     assert output.folds == pytest.approx(np.stack([f.logits[0].sigmoid() for f in folds]), abs=1e-6)
     mean = np.mean([fold.attention[0].numpy() for fold in folds], axis=0)

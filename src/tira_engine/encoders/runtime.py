@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from tira_engine.arrays import Floats, Pixels
-from tira_engine.devices import best_device
+from tira_engine.devices import best_device, working_on
 from tira_engine.encoders.network import TileNetwork, load_network
 from tira_engine.encoders.precisions import EXACT, at_precision, candidates
 from tira_engine.encoders.registry import EncoderSpec
@@ -23,6 +23,7 @@ _MOST_TRIAL_TILES, _FEWEST_TRIAL_TILES = 12, 2
 # A CPU's trial is cut to about this many weights times tiles, which is a second or two of fp32.
 _TRIAL_BUDGET = 5e8
 _CPU_THREADS = torch.get_num_threads()
+_LOADING = threading.Lock()
 
 
 class Encoder:
@@ -31,7 +32,8 @@ class Encoder:
     def __init__(self, network: TileNetwork, name: str, *, exact: bool) -> None:
         self._device = best_device()
         self._name = name
-        self._exact = network.to(self._device)
+        with working_on(self._device):
+            self._exact = network.to(self._device)
         self._network = self._exact
         self._choosing = threading.Lock()
         self._is_chosen = exact
@@ -70,7 +72,7 @@ class Encoder:
         if torch.get_num_threads() > 1:
             torch.set_num_threads(1)
         try:
-            with torch.inference_mode():
+            with working_on(self._device), torch.inference_mode():
                 return np.asarray(network(torch.from_numpy(batch).to(self._device)).cpu())
         except RuntimeError as error:
             if "out of memory" not in str(error).lower() or len(batch) == 1:
@@ -86,7 +88,8 @@ class Encoder:
             @functools.cache
             def build(precision: str) -> TileNetwork:
                 torch.set_num_threads(_CPU_THREADS)
-                return at_precision(self._exact, precision, self._device)
+                with working_on(self._device):
+                    return at_precision(self._exact, precision, self._device)
 
             precisions = candidates(self._device)
             choice = Choice(self._name, self._device, precisions)
@@ -101,9 +104,10 @@ class Encoder:
     def _trial(self, network: TileNetwork, tiles: Pixels) -> Trial:
         if not self._on_cpu:
             batch = np.resize(tiles, (max(len(tiles), self._batch_tiles), *tiles.shape[1:]))
-            self._run(network, batch)
-            started = time.perf_counter()
-            return Trial(self._run(network, batch)[: len(tiles)], time.perf_counter() - started)
+            with working_on(self._device):
+                self._run(network, batch)
+                started = time.perf_counter()
+                return Trial(self._run(network, batch)[: len(tiles)], time.perf_counter() - started)
         weights = sum(weight.numel() for weight in self._exact.parameters())
         tiles = varied(tiles, max(_FEWEST_TRIAL_TILES, int(_TRIAL_BUDGET / weights)))
 
@@ -117,8 +121,14 @@ class Encoder:
         return Trial(np.concatenate([p.features for p in parts]), min(p.seconds for p in parts))
 
 
-@functools.lru_cache(maxsize=1)
 def load_encoder(spec: EncoderSpec, weight_file: Path, *, exact: bool) -> Encoder:
+    """The last encoder stays loaded. A second thread waits for it, and loads no second copy."""
+    with _LOADING:
+        return _loaded(spec, weight_file, exact, best_device())
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(spec: EncoderSpec, weight_file: Path, exact: bool, _: torch.device) -> Encoder:
     return Encoder(
         load_network(spec, weight_file), f"{spec.name} {spec.recipe.revision}", exact=exact
     )

@@ -68,7 +68,7 @@ class Choice:
     """The precision that is remembered for one encoder on this machine."""
 
     def __init__(self, encoder: str, device: torch.device, precisions: Sequence[str]) -> None:
-        card = torch.cuda.get_device_name() if device.type == "cuda" else device.type
+        card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
         machine = (encoder, platform.node(), card, torch.__version__, precisions)
         self._path: Path = choices_dir() / hashlib.sha256(repr(machine).encode()).hexdigest()[:24]
         self._valid = (EXACT, *precisions)
