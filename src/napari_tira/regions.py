@@ -8,7 +8,7 @@ import shapely
 
 from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from tira_engine.arrays import Floats
-from tira_engine.slides.geojson import polygons_of
+from tira_engine.slides.polygons import edges_of, valid_areas
 from tira_engine.slides.region import Region
 
 _COLORS = {"Include": "#00d46a", "Exclude": "#ff7a00", "Tumor": "#ffe600"}
@@ -106,8 +106,8 @@ def _areas(layer: Any) -> tuple[shapely.Geometry, ...]:
         _ellipse(corners) if kind == "ellipse" else corners
         for corners, kind in zip(layer.data, layer.shape_type, strict=True)
     )
-    areas = (polygons_of(shapely.Polygon(yx[:, ::-1] + 0.5)) for yx in outlines if len(yx) > 2)
-    return tuple(area for area in areas if shapely.area(area) > 0)
+    shapes = [shapely.Polygon(yx[:, ::-1] + 0.5) for yx in outlines if len(yx) > 2]
+    return tuple(area for area in valid_areas(shapes, layer.name) if shapely.area(area) > 0)
 
 
 def _ellipse(corners: Floats) -> Floats:
@@ -118,7 +118,6 @@ def _ellipse(corners: Floats) -> Floats:
 
 
 def _edges(parts: tuple[shapely.Geometry, ...]) -> Floats:
-    rings = shapely.get_rings(shapely.get_parts(np.array(parts, object)))
-    xy, ring = shapely.get_coordinates(rings, return_index=True)
-    yx = xy[:, ::-1] - 0.5
-    return np.asarray(np.stack([yx[:-1], np.diff(yx, axis=0)], axis=1)[ring[:-1] == ring[1:]])
+    """napari's vectors: where each edge starts, and how far it goes."""
+    yx = edges_of(parts)[..., ::-1] - 0.5
+    return np.stack([yx[:, 0], yx[:, 1] - yx[:, 0]], axis=1)

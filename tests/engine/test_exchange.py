@@ -15,9 +15,11 @@ from helpers import one_hot, write_svs
 from PIL import Image
 from shapely.geometry import mapping, shape
 
-from tira_engine import EmbedOptions, TiraError, predict, read_region
+from tira_engine import EmbedOptions, Region, TiraError, predict, read_region, read_tumor, score_bag
+from tira_engine.bags.subset import restrict
 from tira_engine.export.qupath import is_cropped_view, write_geojson
 from tira_engine.export.report import write_report
+from tira_engine.prediction.result_file import read_result, write_result
 from tira_engine.slides.slide import Box
 from tira_engine.slides.tiff import TiffSlide
 
@@ -86,6 +88,8 @@ def test_the_bounds_offset_is_handled_both_ways(slide, model, tmp_path, monkeypa
     monkeypatch.setattr(TiffSlide, "bounds", Box(448, 1120, 3000, 2000))
     assert is_cropped_view(slide, 3000, 2000)
     assert not is_cropped_view(slide, 4300, 3500)
+    with pytest.raises(TiraError, match="QuPath shows"):
+        is_cropped_view(slide, 3500, 4300)
     result = predict(slide, model)
     tumor_xy = result.tiling.xy_px[result.maps.pooled]
     for crops, shift in ((True, (448, 1120)), (False, (0, 0))):
@@ -97,6 +101,77 @@ def test_the_bounds_offset_is_handled_both_ways(slide, model, tmp_path, monkeypa
         assert np.array_equal(
             predict(slide, model, EmbedOptions(region=region)).tiling.xy_px, tumor_xy
         )
+
+
+CIRCLE = shapely.Point(1900.3, 1700.7).buffer(1250)
+# The edge of this cut runs through the middles of tiles, where a difference would keep them.
+CUT = shapely.box(1456, 1456, 1904, 1904)
+
+
+def scored(bag, model, region=None, tumor=None, max_tiles=None):
+    options = EmbedOptions(region=region, max_tiles=max_tiles)
+    return score_bag(restrict(bag, options), model, tumor=tumor)
+
+
+def assert_same(result, expected):
+    assert np.array_equal(result.tiling.xy_px, expected.tiling.xy_px)
+    assert np.array_equal(result.maps.pooled, expected.maps.pooled)
+    assert (result.scores, result.notes) == (expected.scores, expected.notes)
+
+
+@pytest.mark.parametrize("max_tiles", [None, 60])
+@pytest.mark.parametrize("tumor", [None, Region((CIRCLE.buffer(-400),), (CUT,))])
+@pytest.mark.parametrize("region", [None, Region((CIRCLE,), (CUT,)), Region(exclude=(CUT,))])
+def test_our_own_export_read_back_changes_nothing(
+    region, tumor, max_tiles, slide_bag, model, tmp_path
+):
+    source = replace(slide_bag.tiling.slide, bounds_origin_px=(448, 1120))
+    bag = replace(slide_bag, tiling=replace(slide_bag.tiling, slide=source))
+    first = scored(bag, model, region, tumor, max_tiles)
+    write_result(first, tmp_path / "result.h5")
+    write_geojson(read_result(tmp_path / "result.h5"), path := tmp_path / "a.geojson")
+    as_qupath_would(path)
+    again = scored(bag, model, read_region(path), tumor and read_tumor(path), max_tiles)
+    assert_same(again, first)
+
+
+def test_a_persons_shapes_are_exported_and_more_can_be_added(slide_bag, model, tmp_path):
+    path = tmp_path / "a.geojson"
+    write_geojson(scored(slide_bag, model, Region((CIRCLE,)), Region((CUT,))), path)
+    features = as_qupath_would(path)
+    assert shape(annotation(features, "Included region")["geometry"]).equals(CIRCLE)
+    assert shape(annotation(features, "Outlined tumor")["geometry"]).equals(CUT)
+    write_geojson(scored(slide_bag, model), path)
+    path.write_text(json.dumps([*as_qupath_would(path), feature(mapping(CUT))]))
+    assert read_region(path).include == read_tumor(path).include == (CUT,)
+
+
+def test_an_export_without_its_region_stands_for_its_tiles(slide_bag, model, tmp_path):
+    def exported(result):
+        forgetful = replace(result, tiling=replace(result.tiling, region=None), outline=None)
+        write_geojson(forgetful, path := tmp_path / "a.geojson")
+        return path
+
+    first = scored(slide_bag, model, Region((CIRCLE,)), Region((CUT,)))
+    path = exported(first)
+    assert_same(scored(slide_bag, model, read_region(path), read_tumor(path)), first)
+    path.write_text(json.dumps(as_qupath_would(path)[0]))
+    with pytest.raises(TiraError, match="not the region that it was scored in"):
+        read_region(path)
+    with pytest.raises(TiraError, match="not the region that it was scored in"):
+        read_region(exported(scored(slide_bag, model, Region((CIRCLE,)), max_tiles=60)))
+
+
+def test_an_unsteady_outline_is_repaired_and_a_tangle_is_refused(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "a.geojson"
+    angles = np.linspace(0, 2 * np.pi, 5000)
+    ring = 500 * np.column_stack([np.cos(angles), np.sin(angles)]) + rng.normal(size=(5000, 2))
+    path.write_text(json.dumps(mapping(shapely.Polygon(ring))))
+    assert read_region(path).include[0].area == pytest.approx(np.pi * 500**2, rel=0.01)
+    for tangles in (rng.random((1, 5000, 2)), rng.random((25, 200, 2))):
+        path.write_text(json.dumps([mapping(shapely.Polygon(4000 * xy)) for xy in tangles]))
+        with pytest.raises(TiraError, match=r"a\.geojson cross themselves over 20,000 times"):
+            read_region(path)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +191,11 @@ def test_the_bounds_offset_is_handled_both_ways(slide, model, tmp_path, monkeypa
         ),
         ([feature(HOLE, classification={"names": ["Tumor", "Exclude"]})], [1, 0, 1]),
         ([feature(HOLE, classification="Ignore*")], [1, 0, 1]),
+        ([feature(HOLE, classification="Artefact*")], [1, 0, 1]),
+        ([feature(HOLE, classification={"names": ["Tumor", "Fold*"]})], [1, 0, 1]),
+        ([feature(HOLE, classification="Necrosis*: old"), feature(SQUARE)], [1, 0, 0]),
+        ([feature(SQUARE, classification="Region*", name="see here*")], [1, 1, 0]),
+        ([feature(SQUARE, objectType="tmaCore", childObjects=[feature(HOLE)])], [0, 1, 0]),
         (feature(SQUARE, objectType="root", childObjects=[feature(HOLE)]), [0, 1, 0]),
         ([feature(HOLE, measurements={"a": "NaN"}), feature(SQUARE, objectType="cell")], [0, 1, 0]),
         (

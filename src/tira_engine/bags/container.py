@@ -16,6 +16,7 @@ from tira_engine.bags.bag import SlideSource, Tiling
 from tira_engine.errors import DamagedFileError, TiraError
 from tira_engine.files import writing
 from tira_engine.slides.grid import MAX_CELLS
+from tira_engine.slides.region import restored_region, stored_region
 
 HEADER = "tira"
 FORMAT_VERSIONS = {"feature": 1, "result": 2}
@@ -34,6 +35,7 @@ def write_container(
         "slide": tiling.slide and asdict(tiling.slide),
         "files": tiling.files,
         "is_region": tiling.is_region,
+        "region": stored_region(tiling.region),
     }
     content = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "tiling": tiles, **header}
     # In memory first: on a full disk, h5py drops some errors and leaves a cut file as if whole.
@@ -123,6 +125,7 @@ def read_tiling(file: h5py.File, header: Mapping[str, Any]) -> Tiling:
         xy_px=read_array(file, "coords"),
         flawed=read_array(file, "flawed").reshape(-1, 3),
         xy_um=read_array(file, "coords_um"),
+        region=restored_region(header["tiling"].get("region")),
     )
     if tiling.slide and (tiling.xy_px is None or tiling.xy_px.shape != (tiling.count, 2)):
         raise ValueError("its coordinates do not match its tiles")

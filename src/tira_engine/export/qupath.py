@@ -1,8 +1,12 @@
-"""A result as GeoJSON that QuPath imports: one object a tile, and merged annotations."""
+"""A result as GeoJSON that QuPath imports: its tiles, merged annotations, and the user's shapes.
+
+`slides/region.py` reads such a file back, and holds the names that the two agree on.
+"""
 
 import json
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +15,43 @@ import shapely
 from PIL import ImageColor
 from shapely.geometry import mapping
 
-from tira_engine.arrays import Ints
+from tira_engine.arrays import Floats, Ints
 from tira_engine.errors import TiraError
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps
 from tira_engine.files import write_text
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.opening import open_slide
+from tira_engine.slides.polygons import valid_areas
 from tira_engine.slides.quality import FLAW_LABELS
+from tira_engine.slides.region import (
+    OUR_PARTIAL_PREFIX,
+    OUR_PREFIX,
+    OUTLINE_NAMES,
+    REGION_CLASS,
+    REGION_NAMES,
+    WHOLE_SLIDE,
+)
 from tira_engine.tissue import TISSUES, TUM
 
 GEOJSON_FILE = "qupath.geojson"
 Json = dict[str, Any]
+# QuPath's own classes, in its own colors.
+_REGION, _IGNORED = (REGION_CLASS, "#0000b4"), ("Ignore*", "#b4b4b4")
+_TUMOR = (TISSUES[TUM].label, TISSUES[TUM].color)
+
+
+@dataclass(frozen=True)
+class _Frame:
+    """Where QuPath measures from, and how many of its pixels make one of our square ones."""
+
+    origin_px: tuple[int, int] = (0, 0)
+    stretch: tuple[float, float] = (1.0, 1.0)
+
+    def points(self, xy_px: Floats | Ints) -> Floats:
+        return np.asarray(xy_px * np.array(self.stretch) - self.origin_px)
+
+    def geometry(self, area: shapely.Geometry) -> Any:
+        return mapping(shapely.transform(area, self.points))
 
 
 def is_cropped_view(path: Path, width_px: int, height_px: int) -> bool:
@@ -40,13 +70,22 @@ def is_cropped_view(path: Path, width_px: int, height_px: int) -> bool:
 
 def write_geojson(prediction: Prediction, path: Path, *, from_bounds_origin: bool = True) -> None:
     """QuPath measures from the corner of the scanned area, unless its cropping is turned off."""
-    tiling = prediction.tiling
-    origin = tiling.slide.bounds_origin_px if tiling.slide and from_bounds_origin else (0, 0)
+    tiling, frame = prediction.tiling, _Frame()
+    if slide := tiling.slide:
+        frame = _Frame(slide.bounds_origin_px if from_bounds_origin else (0, 0))
     features = []
     if tiling.xy_px is not None and tiling.count and tiling.tile_px:
-        xy_px = tiling.xy_px - origin
-        features = [*_annotations(prediction, xy_px, origin), *_tiles(prediction, xy_px)]
-    about = {"origin_px": origin, "partial": prediction.is_partial, "status": prediction.status}
+        features = [
+            _summary(prediction, tiling.xy_px, frame),
+            *_findings(prediction, tiling.xy_px, frame),
+            *_persons_shapes(prediction, frame),
+            *_tiles(prediction, tiling.xy_px, frame),
+        ]
+    about = {
+        "origin_px": frame.origin_px,
+        "partial": prediction.is_partial,
+        "status": prediction.status,
+    }
     collection = {"type": "FeatureCollection", "tira": about, "features": features}
     write_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
 
@@ -68,7 +107,7 @@ def _measurements(values: Mapping[str, float]) -> Json:
     return {"measurements": {name: value for name, value in values.items() if math.isfinite(value)}}
 
 
-def _tiles(prediction: Prediction, xy_px: Ints) -> Iterator[Json]:
+def _tiles(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Iterator[Json]:
     maps, side = prediction.maps, prediction.tiling.tile_px
     columns: Json = {}
     if maps.attention is not None:
@@ -91,16 +130,39 @@ def _tiles(prediction: Prediction, xy_px: Ints) -> Iterator[Json]:
         return
     columns["partial"] = np.full(len(xy_px), prediction.is_partial)
     rows = np.column_stack(list(columns.values())).astype(float).tolist()
-    for (x, y), row, classification in zip(xy_px.tolist(), rows, classes, strict=True):
-        ring = [[x, y], [x + side, y], [x + side, y + side], [x, y + side], [x, y]]
+    boxes = np.hstack([frame.points(xy_px), frame.points(xy_px + side)]).tolist()
+    for (left, top, right, bottom), row, classification in zip(boxes, rows, classes, strict=True):
+        ring = [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
         values = _measurements(dict(zip(columns, row, strict=True)))
         yield _feature("tile", {"type": "Polygon", "coordinates": [ring]}, classification | values)
 
 
-def _annotations(prediction: Prediction, xy_px: Ints, origin: tuple[int, int]) -> Iterator[Json]:
+def _annotation(geometry: Any, name: str, kind: tuple[str, str]) -> Json:
+    """`kind` is the name and the color of its class."""
+    properties = {"name": name, "isLocked": True} | _classification(*kind)
+    return _feature("annotation", geometry, properties)
+
+
+def _prefix(prediction: Prediction) -> str:
+    return OUR_PARTIAL_PREFIX if prediction.is_partial else OUR_PREFIX
+
+
+def _persons_shapes(prediction: Prediction, frame: _Frame) -> Iterator[Json]:
+    """The region and the outline as they were given, so that reading them back changes nothing."""
+    for region, (included, excluded), kind in (
+        (prediction.tiling.region, REGION_NAMES, _REGION),
+        (prediction.outline, OUTLINE_NAMES, _TUMOR),
+    ):
+        if region is not None:
+            for area in valid_areas(region.include, included):
+                yield _annotation(frame.geometry(area), included, kind)
+            for area in valid_areas(region.exclude, excluded):
+                yield _annotation(frame.geometry(area), excluded, _IGNORED)
+
+
+def _findings(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Iterator[Json]:
+    """The tiles of each class, of the interface and of each flaw, merged."""
     maps, tiling = prediction.maps, prediction.tiling
-    prefix = "TIRA (partial)" if prediction.is_partial else "TIRA"
-    yield _summary(prediction, prefix, shapely.box(*xy_px.min(0), *xy_px.max(0) + tiling.tile_px))
     groups = []
     if maps.probabilities is not None:
         labels = maps.probabilities.argmax(axis=1)
@@ -109,30 +171,31 @@ def _annotations(prediction: Prediction, xy_px: Ints, origin: tuple[int, int]) -
         name = "Tumor-lymphocyte interface"
         groups.append((name, name, INTERFACE_COLOR, xy_px[maps.interface]))
     for flaw, label in FLAW_LABELS.items():
-        corners = tiling.flawed[tiling.flawed[:, 2] == flaw, :2] - origin
-        groups.append((label, "Ignore*", FLAW_COLORS[flaw], corners))
-    groups = [(f"{prefix}: {name}", kind, color, at) for name, kind, color, at in groups]
-    if prediction.is_outlined and maps.tumor is not None:
-        # Not under our prefix: it is a person's, and so counts when it is read back.
-        groups.append(("Outlined tumor", TISSUES[TUM].label, TISSUES[TUM].color, xy_px[maps.tumor]))
+        corners = tiling.flawed[tiling.flawed[:, 2] == flaw, :2]
+        groups.append((label, _IGNORED[0], FLAW_COLORS[flaw], corners))
+    groups = [(_prefix(prediction) + name, kind, color, at) for name, kind, color, at in groups]
+    is_outline_lost = prediction.is_outlined and prediction.outline is None
+    if is_outline_lost and maps.tumor is not None and not prediction.is_partial:
+        # Results of 0.4.0 kept the tiles inside a person's outline, but not the outline.
+        groups.append((OUTLINE_NAMES[0], *_TUMOR, xy_px[maps.tumor]))
     for name, class_name, color, corners in groups:
         if len(corners):
             merged = shapely.union_all(shapely.box(*corners.T, *(corners + tiling.tile_px).T))
-            named = {"name": name, "isLocked": True}
-            yield _feature(
-                "annotation", mapping(merged), named | _classification(class_name, color)
-            )
+            yield _annotation(frame.geometry(merged), name, (class_name, color))
 
 
-def _summary(prediction: Prediction, prefix: str, outline: shapely.Polygon) -> Json:
+def _summary(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Json:
+    """A box around all the tiles, which holds the scores and the descriptors."""
+    tiling = prediction.tiling
+    box = shapely.box(*xy_px.min(0), *xy_px.max(0) + tiling.tile_px)
     scores = {task: score.probability for task, score in prediction.scores.items()}
     said = ", ".join(f"{task.upper()} {value:.2f}" for task, value in scores.items())
-    counts = {"tiles": prediction.tiling.count, "tiles_total": prediction.tiling.total}
+    counts = {"tiles": tiling.count, "tiles_total": tiling.total, WHOLE_SLIDE: 1 - tiling.is_region}
     model = f"{prediction.model.name} {prediction.model.id}"
     properties = {
-        "name": f"{prefix}: {said or 'not assessable'}",
+        "name": _prefix(prediction) + (said or "not assessable"),
         "isLocked": True,
         "metadata": {"model": model, "notes": " ".join(prediction.notes)},
     }
     values = _measurements({**scores, **counts, **prediction.descriptors})
-    return _feature("annotation", mapping(outline), properties | values)
+    return _feature("annotation", frame.geometry(box), properties | values)

@@ -14,6 +14,7 @@ import shapely
 from shapely.geometry import shape
 
 from tira_engine.errors import TiraError
+from tira_engine.slides.polygons import valid_areas
 
 MAX_GEOJSON_BYTES = 256 * 2**20
 MAX_NESTING = 32
@@ -21,18 +22,17 @@ MAX_NESTING = 32
 
 @dataclass(frozen=True)
 class Area:
-    """One object. `classes` is its class, split at colons and in lower case; empty for none."""
+    """One object. `classes` is its class, split at colons and in lower case; empty for none.
+
+    `measurements` holds its numbers by name, as QuPath wrote them.
+    """
 
     shape: shapely.Geometry
     name: str
     classes: tuple[str, ...]
     is_annotation: bool
     is_locked: bool
-
-
-def polygons_of(geometry: shapely.Geometry) -> shapely.Geometry:
-    """The valid area of a geometry, without the lines and points that repairs leave behind."""
-    return shapely.make_valid(geometry, method="structure", keep_collapsed=False)
+    measurements: dict[str, Any]
 
 
 def read_areas(path: Path) -> list[Area]:
@@ -40,7 +40,12 @@ def read_areas(path: Path) -> list[Area]:
     if not path.is_file():
         raise TiraError(f"{path} does not exist or is not a file.")
     try:
-        areas = [_described(feature) for feature in _features(json.loads(_content(path)))]
+        features = list(_features(json.loads(_content(path))))
+        shapes = valid_areas([_shape(feature["geometry"]) for feature in features], path.name)
+        areas = [
+            _described(area, feature["properties"])
+            for area, feature in zip(shapes, features, strict=True)
+        ]
     except (
         *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, EOFError),
         *(zlib.error, zipfile.BadZipFile, OSError, shapely.errors.ShapelyError),
@@ -55,19 +60,20 @@ def read_areas(path: Path) -> list[Area]:
     return areas
 
 
-def _described(feature: dict[str, Any]) -> Area:
-    properties = feature["properties"]
+def _described(area: shapely.Geometry, properties: dict[str, Any]) -> Area:
     given = properties.get("classification") or {}
     names = given.split(":") if isinstance(given, str) else [*given.get("names", ())]
     if isinstance(given, dict):
         names += str(given.get("name") or "").split(":")
     kind = properties.get("objectType") or properties.get("object_type")
+    measured = properties.get("measurements")
     return Area(
-        shape=_area(feature),
+        shape=area,
         name=str(properties.get("name") or ""),
         classes=tuple(name.strip().casefold() for name in names if name.strip()),
-        is_annotation=kind not in ("detection", "tile", "cell"),
+        is_annotation=kind not in ("detection", "tile", "cell", "tmaCore"),
         is_locked=bool(properties.get("isLocked")),
+        measurements=measured if isinstance(measured, dict) else {},
     )
 
 
@@ -116,10 +122,10 @@ def _require_shallow(depth: int, geometry: Any = None) -> None:
         _require_shallow(depth + 1, part)
 
 
-def _area(feature: dict[str, Any]) -> shapely.Geometry:
-    _require_shallow(0, feature["geometry"])
+def _shape(geometry: dict[str, Any]) -> shapely.Geometry:
+    _require_shallow(0, geometry)
     with np.errstate(invalid="ignore"):
-        geometry = shape(feature["geometry"])
-    if not np.isfinite(shapely.get_coordinates(geometry)).all():
+        parsed = shape(geometry)
+    if not np.isfinite(shapely.get_coordinates(parsed)).all():
         raise ValueError("a coordinate is not a number")
-    return polygons_of(geometry)
+    return parsed

@@ -10,10 +10,19 @@ from tira_engine.arrays import Flags, Floats
 from tira_engine.errors import TiraError
 from tira_engine.slides.geojson import Area, read_areas
 
+# The annotations that we export. The names of our own findings begin with a prefix. The others
+# are copies of the shapes that a person gave: what to include, and what to exclude.
+OUR_PREFIX, OUR_PARTIAL_PREFIX = "TIRA: ", "TIRA (partial): "
+REGION_NAMES = ("Included region", "Excluded region")
+OUTLINE_NAMES = ("Outlined tumor", "Excluded from the tumor")
+# A measurement of the box around a result: 1 if it is of the whole slide, 0 if of a region.
+WHOLE_SLIDE = "whole_slide"
+# QuPath ignores the classes that end in *. This one alone is no rejection: QuPath gives it to
+# regions of interest that hold further annotations, and only leaves it out of its training.
+REGION_CLASS = "Region*"
+
 _EXCLUDING_NAMES = {"ignore", "ignore*", "exclude", "excluded", "artifact", "artefact"}
 _TUMOR_CLASSES = {"tumor", "tumour"}
-# How the names of the annotations that we export begin.
-_OUR_NAMES = ("TIRA: ", "TIRA (partial): ")
 
 
 @dataclass(frozen=True)
@@ -24,12 +33,20 @@ class Region:
     exclude: tuple[shapely.Geometry, ...] = ()
     # QuPath measures from the corner of the scanned area, which on MRXS and SCN is not (0, 0).
     from_bounds_origin: bool = False
+    # Whether the shapes count the file's own pixels, as QuPath does, even if those are not square.
+    in_file_px: bool = False
 
-    def on_plane(self, bounds_origin_px: tuple[int, int]) -> "Region":
-        """The same region, measured from the corner of the whole level-0 plane."""
+    def on_plane(
+        self, bounds_origin_px: tuple[int, int], stretch: tuple[float, float] = (1.0, 1.0)
+    ) -> "Region":
+        """The same region in square pixels, measured from the corner of the whole level-0 plane.
+
+        `stretch` is how many of the file's pixels make one square pixel, in x and in y.
+        """
         shift = np.array(bounds_origin_px if self.from_bounds_origin else (0, 0))
+        scale = np.array(stretch if self.in_file_px else (1.0, 1.0))
         include, exclude = (
-            tuple(shapely.transform(part, lambda xy: xy + shift) for part in parts)
+            tuple(shapely.transform(part, lambda xy: (xy + shift) / scale) for part in parts)
             for parts in (self.include, self.exclude)
         )
         return Region(include, exclude)
@@ -70,39 +87,81 @@ def restored_region(stored: list[list[str]] | None) -> Region | None:
 
 
 def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
-    """Read the annotations of a QuPath export. Those classed Ignore* or Exclude are excluded."""
+    """Read the annotations of a QuPath export. Those of an ignored class are excluded.
+
+    A file that we exported gives the region that its result was scored in, or the whole slide.
+    """
     areas = read_areas(Path(path))
-    # Cells and tiles lie inside annotations, and mark a region only where they stand alone.
-    areas = [area for area in areas if area.is_annotation] or areas
-    return Region(
-        include=tuple(area.shape for area in areas if not _excludes(area)),
-        exclude=tuple(area.shape for area in areas if _excludes(area)),
-        from_bounds_origin=from_bounds_origin,
-    )
+    marked = [a for a in areas if _is_a_persons(a) and a.name not in OUTLINE_NAMES]
+    boxes = [area for area in areas if _is_our_box(area)]
+    says_what_to_score = any(not _excludes(a) or a.name in REGION_NAMES for a in marked)
+    if not says_what_to_score and not any(box.measurements.get(WHOLE_SLIDE) for box in boxes):
+        if boxes:
+            covered = _covered_by_result(areas, Path(path).name)
+            return Region(covered, _excluded(marked), from_bounds_origin, in_file_px=True)
+        # What somebody picked out of a result is a region. Cells and tiles lie inside
+        # annotations, and mark a region only where they stand alone.
+        marked = [area for area in areas if area.is_annotation] or areas
+    included = tuple(area.shape for area in marked if not _excludes(area))
+    return Region(included, _excluded(marked), from_bounds_origin, in_file_px=True)
 
 
 def read_tumor(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
     """Read a person's outline of the tumor: the annotations of class Tumor, or of no class.
 
-    Those classed Ignore* or Exclude are cut out of it.
+    Those of an ignored class are cut out of it.
     """
-    areas = [area for area in read_areas(Path(path)) if area.is_annotation]
+    areas = [a for a in read_areas(Path(path)) if _is_a_persons(a) and a.name not in REGION_NAMES]
     tumor = tuple(area.shape for area in areas if _is_tumor(area))
     if not tumor:
         raise TiraError(
             f"{Path(path).name} has no annotation of class Tumor, or of no class, other than "
             "those that TIRA wrote. Outline the tumor, and export it again."
         )
-    return Region(tumor, tuple(area.shape for area in areas if _excludes(area)), from_bounds_origin)
+    return Region(tumor, _excluded(areas), from_bounds_origin, in_file_px=True)
+
+
+def _covered_by_result(areas: list[Area], name: str) -> tuple[shapely.Geometry, ...]:
+    """The tiles of a result whose region is not in the file, as in exports up to 0.4.0."""
+    found = [area for area in areas if _is_our_finding(area)]
+    # Without a tissue classifier, only flawed tiles are merged into annotations.
+    tiles = [area for area in areas if not area.is_annotation] if all(map(_excludes, found)) else []
+    is_partial = any(area.name.startswith(OUR_PARTIAL_PREFIX) for area in areas)
+    if is_partial or all(map(_excludes, found + tiles)):
+        raise TiraError(
+            f"{name} holds the box around a result of TIRA's, but not the region that it was "
+            "scored in. Select or draw the region itself, and export that."
+        )
+    return tuple(area.shape for area in found + tiles)
+
+
+def _is_ours(area: Area) -> bool:
+    return area.name.startswith((OUR_PREFIX, OUR_PARTIAL_PREFIX))
+
+
+def _is_our_box(area: Area) -> bool:
+    return _is_ours(area) and not area.classes
+
+
+def _is_our_finding(area: Area) -> bool:
+    """One that somebody has unlocked, to correct it, is theirs from then on."""
+    return _is_ours(area) and bool(area.classes) and area.is_locked
+
+
+def _is_a_persons(area: Area) -> bool:
+    return area.is_annotation and not _is_our_box(area) and not _is_our_finding(area)
 
 
 def _excludes(area: Area) -> bool:
-    return not _EXCLUDING_NAMES.isdisjoint([*area.classes, area.name.strip().casefold()])
+    """A derived class, such as 'Tumor: Fold*', is excluded if any of its parts is."""
+    is_ignored = any(c.endswith("*") and c != REGION_CLASS.casefold() for c in area.classes)
+    names = [*area.classes, area.name.strip().casefold()]
+    return is_ignored or not _EXCLUDING_NAMES.isdisjoint(names)
+
+
+def _excluded(areas: list[Area]) -> tuple[shapely.Geometry, ...]:
+    return tuple(area.shape for area in areas if _excludes(area))
 
 
 def _is_tumor(area: Area) -> bool:
-    # Our own guesses are no outline, unless somebody has unlocked one to correct it. Nor is the
-    # box around them, which has no class.
-    if area.name.startswith(_OUR_NAMES) and (area.is_locked or not area.classes):
-        return False
     return not _excludes(area) and (not area.classes or area.classes[0] in _TUMOR_CLASSES)
