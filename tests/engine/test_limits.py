@@ -8,9 +8,11 @@ import zipfile
 import h5py
 import numpy as np
 import openpyxl
+import psutil
 import pytest
 import tifffile
 import torch
+from helpers import bag_of
 
 from tira_engine import (
     EmbedOptions,
@@ -22,7 +24,11 @@ from tira_engine import (
     read_labels,
     read_region,
     table_rows,
+    write_bag,
 )
+from tira_engine.bags import hdf5_trial
+from tira_engine.encoders.recipe import Recipe
+from tira_engine.prediction.result_file import read_result
 
 
 def empty_slide(path, side_px):
@@ -147,3 +153,59 @@ def test_a_zip_of_an_unknown_compression_is_refused_by_name(tmp_path, suffix, re
         archive.infolist()[0].compress_type = 99
     with pytest.raises(TiraError, match=f"a{suffix}.*not supported"):
         read(path)
+
+
+def with_text_attributes(path, name, owner="/", **options):
+    """A file whose text lies in the heap of variable-length data, which has no checksum."""
+    with h5py.File(path, "w", **options) as file:
+        file["features"] = np.ones((4, 8), np.float32)
+        file[owner].attrs[name] = "any"
+    return path
+
+
+def without_heap(path):
+    content = bytearray(path.read_bytes())
+    start = content.index(b"GCOL") + 16
+    content[start : start + 64] = bytes(64)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "owner", "version", "read"),
+    [
+        ("encoder", "features", None, bag),
+        ("tira", "/", None, bag),
+        ("tira", "/", "v108", read_result),
+    ],
+)
+def test_a_file_that_would_hang_hdf5_is_refused_and_the_next_is_read(
+    name, owner, version, read, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(hdf5_trial, "_CPU_LIMIT_S", 0.2)
+    path = without_heap(with_text_attributes(tmp_path / "a.h5", name, owner, libver=version))
+    with pytest.raises(TiraError, match=r"a\.h5 is damaged .*structure cannot be followed"):
+        read(path)
+    assert bag(with_text_attributes(path, "encoder", "features")).tiling.count == 4
+
+
+def test_ctrl_c_ends_the_trial_of_a_file(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    path = without_heap(with_text_attributes(tmp_path / "a.h5", "encoder", "features"))
+    monkeypatch.setattr(hdf5_trial, "wait", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        bag(path)
+    assert not [c for c in psutil.Process().children() if hdf5_trial.__file__ in c.cmdline()]
+
+
+@pytest.mark.parametrize(("at", "value"), [(0, 1), (8, 96)], ids=["its size", "its place"])
+def test_a_broken_index_in_our_own_file_is_refused(at, value, tmp_path):
+    write_bag(bag_of(np.ones((96, 8)), Recipe("any", "1", "class", 8)), path := tmp_path / "a.h5")
+    content = bytearray(path.read_bytes())
+    start = content.rindex(b"TREE") + 24 + at
+    content[start : start + 4] = value.to_bytes(4, "little")
+    path.write_bytes(content)
+    with pytest.raises(TiraError, match="index of its 'features' is broken"):
+        read_bag(path)

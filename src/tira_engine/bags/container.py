@@ -13,8 +13,10 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from tira_engine.bags.bag import SlideSource, Tiling
+from tira_engine.bags.hdf5_trial import require_safe_to_open
 from tira_engine.errors import DamagedFileError, TiraError
 from tira_engine.files import writing
+from tira_engine.places import coded, decoded
 from tira_engine.slides.grid import MAX_CELLS
 from tira_engine.slides.region import restored_region, stored_region
 
@@ -22,6 +24,9 @@ HEADER = "tira"
 FORMAT_VERSIONS = {"feature": 1, "result": 2}
 MAX_ARRAY_BYTES = 16 * 2**30
 _MOST_COMPRESSED = 100
+# How a file begins whose structure is under checksums, as ours is.
+_CHECKSUMMED_START = b"\x89HDF\r\n\x1a\n\x02"
+_CHECKSUM_BYTES = 4
 _SLIDE_SOURCE = TypeAdapter(SlideSource)
 
 
@@ -32,7 +37,7 @@ def write_container(
         "count": tiling.count,
         "total": tiling.total,
         "tile_px": tiling.tile_px,
-        "slide": tiling.slide and asdict(tiling.slide),
+        "slide": tiling.slide and asdict(replace(tiling.slide, path=coded(tiling.slide.path))),
         "files": tiling.files,
         "is_region": tiling.is_region,
         "region": stored_region(tiling.region),
@@ -57,13 +62,27 @@ def opened(path: Path, kind: str) -> Iterator[h5py.File]:
     if not path.is_file():
         raise TiraError(f"{path} does not exist.")
     try:
+        if not _guards_itself(path):
+            require_safe_to_open(path)
         with h5py.File(path, "r", locking=False) as file:
             yield file
+    except ChildProcessError as error:
+        raise TiraError(f"{path.name} cannot be checked: {error}. Reinstall TIRA.") from error
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
         raise DamagedFileError(
-            f"{path.name} is damaged or is not a {kind} file ({cause})."
+            f"{path.name} is damaged or is not a {kind} file ({cause}). Copy it again, or make it "
+            "again."
         ) from error
+
+
+def _guards_itself(path: Path) -> bool:
+    """Whether the file is written as ours are, so that the library notices damage by itself."""
+    with path.open("rb") as raw:
+        if raw.read(len(_CHECKSUMMED_START)) != _CHECKSUMMED_START:
+            return False
+    with h5py.File(path, "r", locking=False) as file:
+        return HEADER in file.attrs and file.attrs.get_id(HEADER).dtype.kind == "S"
 
 
 def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
@@ -93,6 +112,8 @@ def read_array(file: h5py.File, key: str) -> Any:
     is_here = isinstance(file.get(key, getlink=True), h5py.HardLink)
     if not is_here or file[key].external or file[key].is_virtual:
         raise ValueError(f"its '{key}' lie in another file")
+    if file[key].dtype.hasobject:
+        raise ValueError(f"its '{key}' are not numbers")
     size_bytes = file[key].nbytes
     if size_bytes > MAX_ARRAY_BYTES or max(file[key].shape[:2], default=0) > MAX_CELLS:
         raise ValueError(
@@ -103,17 +124,33 @@ def read_array(file: h5py.File, key: str) -> Any:
         raise ValueError(f"its '{key}' were not all written")
     if size_bytes > _MOST_COMPRESSED * (file[key].id.get_storage_size() + 2**20):
         raise ValueError(f"'{key}' would unpack to over {_MOST_COMPRESSED} times its size")
+    if size_bytes and file[key].fletcher32:
+        _require_whole_index(file[key], key)
     return np.asarray(file[key])
+
+
+def _require_whole_index(dataset: h5py.Dataset, key: str) -> None:
+    """The index of an array's chunks has no checksum itself.
+
+    The library crashes on a chunk that is too short to hold its checksum, and reads zeros for one
+    that is listed in another's place.
+    """
+    chunks: list[Any] = []
+    dataset.id.chunk_iter(chunks.append)
+    places = {tuple(part.start for part in chunk) for chunk in dataset.iter_chunks()}
+    if {chunk.chunk_offset for chunk in chunks if chunk.size > _CHECKSUM_BYTES} != places:
+        raise ValueError(f"the index of its '{key}' is broken")
 
 
 def tile_counts(header: Mapping[str, Any]) -> Tiling:
     """A tiling without its positions."""
     tiles = header["tiling"]
+    slide = tiles["slide"] and tiles["slide"] | {"path": decoded(tiles["slide"]["path"])}
     return Tiling(
         count=int(tiles["count"]),
         total=int(tiles["total"]),
         tile_px=int(tiles["tile_px"]),
-        slide=tiles["slide"] and _SLIDE_SOURCE.validate_python(tiles["slide"]),
+        slide=slide and _SLIDE_SOURCE.validate_python(slide),
         files=tuple(tiles["files"]),
         is_region=tiles["is_region"],
     )

@@ -19,6 +19,7 @@ from tira_engine.arrays import Floats, Ints
 from tira_engine.errors import TiraError
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps
 from tira_engine.files import write_text
+from tira_engine.places import without_folders
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.polygons import valid_areas
@@ -57,13 +58,14 @@ class _Frame:
 def is_cropped_view(path: Path, width_px: int, height_px: int) -> bool:
     """Whether QuPath, which shows a slide at this size, measures from its scanned area."""
     with open_slide(path) as slide:
-        if (slide.size.width_px, slide.size.height_px) == (width_px, height_px):
+        size = slide.file_size
+        if (size.width_px, size.height_px) == (width_px, height_px):
             return False
         if slide.bounds and (slide.bounds.width, slide.bounds.height) == (width_px, height_px):
             return True
         raise TiraError(
             f"QuPath shows {path.name} as {width_px} x {height_px} px, but it is "
-            f"{slide.size.width_px} x {slide.size.height_px}, so objects would be misplaced. Open "
+            f"{size.width_px} x {size.height_px}, so objects would be misplaced. Open "
             "it in QuPath through OpenSlide, without rotation."
         )
 
@@ -192,10 +194,11 @@ def _summary(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Json:
     said = ", ".join(f"{task.upper()} {value:.2f}" for task, value in scores.items())
     counts = {"tiles": tiling.count, "tiles_total": tiling.total, WHOLE_SLIDE: 1 - tiling.is_region}
     model = f"{prediction.model.name} {prediction.model.id}"
+    notes = " ".join(without_folders(note, prediction.source) for note in prediction.notes)
     properties = {
         "name": _prefix(prediction) + (said or "not assessable"),
         "isLocked": True,
-        "metadata": {"model": model, "notes": " ".join(prediction.notes)},
+        "metadata": {"model": model, "notes": notes},
     }
     values = _measurements({**scores, **counts, **prediction.descriptors})
     return _feature("annotation", frame.geometry(box), properties | values)
