@@ -1,7 +1,7 @@
 """What makes two sets of features comparable. An encoder's name or width does not."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from tira_engine.errors import OtherRecipeError
 
@@ -25,6 +25,9 @@ class Recipe:
     tile_um: float = DEFAULT_TILE_UM
     input_px: int = 224
     color: str = "as scanned"
+    # The size that another tool enlarged its tiles of `input_px` to, or 0 if it did not. It is left
+    # out of the repr, by which users' caches and results are keyed.
+    enlarged_to_px: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
         if not (0 < self.width <= MAX_WIDTH and 0 < self.tile_um < math.inf):
@@ -61,6 +64,6 @@ class Recipe:
             differences = differences[: 1 if self.encoder != other.encoder else None]
             raise OtherRecipeError(
                 f"The features of {of} were not made the way {needed_by} needs: "
-                f"{'; '.join(differences)}. Embed again with --encoder {self.encoder} "
-                f"--tile-um {self.tile_um:g}, and use the new file."
+                f"{'; '.join(differences)}. Embed again with the encoder {self.encoder} and "
+                f"{self.tile_um:g} um tiles, and use the new file."
             )
