@@ -38,6 +38,7 @@ class Tiling:
     which has `files` instead. `flawed` is (M, 3): x, y and the `Flaw` of each tile left out.
     `xy_um` holds positions that a file gives in microns, until the slide's resolution is known.
     `region` holds the shapes behind `is_region`, on the level-0 plane, where they are known.
+    `unread` is (U, 2), the positions of the tissue that a sample has not reached, if known.
     """
 
     count: int
@@ -50,17 +51,26 @@ class Tiling:
     is_region: bool = False
     xy_um: Floats | None = None
     region: Region | None = None
+    unread: Floats | Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
 
     @property
     def is_partial(self) -> bool:
         return self.count < self.total
 
     @property
+    def knows_all_tissue(self) -> bool:
+        """Whether no tile of tissue is missing from `positions`, `flawed` and `unread`."""
+        return not self.is_partial or len(self.unread) > 0
+
+    @property
+    def positions(self) -> Floats | Ints | None:
+        """(N, 2) corners in pixels, or else in microns."""
+        return self.xy_um if self.xy_px is None else self.xy_px
+
+    @property
     def topology_xy(self) -> Floats | Ints | None:
         """Positions for spatial descriptors, which a sample of the tiles must not supply."""
-        if self.is_partial:
-            return None
-        return self.xy_um if self.xy_px is None else self.xy_px
+        return None if self.is_partial else self.positions
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """Our feature file, which is one bag with the recipe that made it; and the way in for others'."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import h5py
@@ -21,6 +21,8 @@ def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
     header = {"recipe": asdict(bag.recipe), "precision": bag.precision, "refusal": bag.refusal}
     header["stamp"] = stamp
     arrays = {"features": bag.features, "views": bag.views}
+    if bag.tiling.is_partial:
+        arrays["unread"] = bag.tiling.unread
     container.write_container(Path(path), _KIND, header, bag.tiling, arrays)
 
 
@@ -40,11 +42,14 @@ def read_bag(path: Path | str, stated: StatedRecipe | None = None) -> Bag:
 
 def _own_bag(file: h5py.File, name: str) -> Bag:
     header = container.read_header(file, _KIND)
+    tiling = container.read_tiling(file, header)
+    if (unread := container.read_array(file, "unread")) is not None:
+        tiling = replace(tiling, unread=unread.reshape(-1, 2))
     bag = Bag(
         name=name,
         features=container.read_array(file, "features").astype(np.float32, copy=False),
         recipe=TypeAdapter(Recipe).validate_python(header["recipe"]),
-        tiling=container.read_tiling(file, header),
+        tiling=tiling,
         precision=header["precision"],
         views=container.read_array(file, "views"),
         refusal=header["refusal"],

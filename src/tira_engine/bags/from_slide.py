@@ -220,6 +220,7 @@ class SlideEmbedding:
             flawed=np.column_stack([corners_px[flawed], self._flaws[flawed]]),
             is_region=self._region is not None,
             region=self._region,
+            unread=corners_px[len(rows) :],
         )
         precision = "+".join(sorted(self._precisions))
         return Bag(name, self._features[kept], self._spec.recipe, tiling, precision)

@@ -36,7 +36,11 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     else:
         cells = tiling.xy_px[:, ::-1] // tiling.tile_px
         order = balanced_order(cells, options.seed, tiles_across(bag.recipe))
-    return take(bag, np.sort(order[: options.max_tiles]), tiling.total)
+    sample = take(bag, np.sort(order[: options.max_tiles]), tiling.total)
+    if tiling.positions is None or not tiling.knows_all_tissue:
+        return sample
+    unread = np.concatenate([tiling.positions[order[options.max_tiles :]], tiling.unread])
+    return replace(sample, tiling=replace(sample.tiling, unread=unread))
 
 
 def on_plane_of(bag: Bag, region: Region) -> Region:
@@ -68,9 +72,12 @@ def _within(bag: Bag, region: Region) -> Bag:
         )
     flawed = tiling.flawed[flawed_inside]
     part = take(bag, rows, math.ceil(len(rows) * tiling.total / tiling.count))
+    region = on_plane_of(bag, region)
+    unread = tiling.unread[region.holds(tiling.unread + tiling.tile_px / 2)]
     # A region within a region has no one set of shapes.
-    shapes = None if tiling.is_region else on_plane_of(bag, region)
-    return replace(part, tiling=replace(part.tiling, flawed=flawed, is_region=True, region=shapes))
+    shapes = None if tiling.is_region else region
+    kept = replace(part.tiling, flawed=flawed, is_region=True, region=shapes, unread=unread)
+    return replace(part, tiling=kept)
 
 
 def take(bag: Bag, rows: Ints, total: int) -> Bag:

@@ -110,6 +110,20 @@ class Score:
         return f"{side} the model's threshold"
 
 
+@dataclass(frozen=True)
+class Piece:
+    """A piece of tissue that lies apart from the others, and of which `pooled_mm2` was pooled.
+
+    `center_px` is its (x, y) in level-0 pixels, where those are known. `scores` holds what it
+    would score alone, by task. That is empty for an only piece, a tiny one, and in a sample.
+    """
+
+    center_px: tuple[int, int] | None
+    area_mm2: float
+    pooled_mm2: float
+    scores: dict[str, float]
+
+
 @dataclass(frozen=True, eq=False)
 class TileMaps:
     """Values for each of the N tiles, None where they are not known.
@@ -153,6 +167,8 @@ class Prediction:
     organ: str = ""
     organ_assumed: bool = False
     outline: Region | None = None
+    # The pieces of tissue that were pooled, those with most first. Empty without positions.
+    pieces: tuple[Piece, ...] = ()
 
     def __post_init__(self) -> None:
         # Here, so that it marks every result of those weights, whether new or read from a file.

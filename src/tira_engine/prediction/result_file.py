@@ -8,13 +8,15 @@ from pydantic import TypeAdapter
 
 from tira_engine.bags import container
 from tira_engine.notes import Note
-from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
+from tira_engine.places import coded, decoded
+from tira_engine.prediction.result import ModelStamp, Piece, Prediction, Score, Status, TileMaps
 from tira_engine.slides.region import restored_region, stored_region
 
 RESULT_FILE = "result.h5"
 _KIND = "result"
 _SINCE_FORMAT_2 = ("tumor_mm2", "is_outlined", "organ", "organ_assumed")
 _SCORES, _MODEL = TypeAdapter(list[Score]), TypeAdapter(ModelStamp)
+_PIECES = TypeAdapter(tuple[Piece, ...])
 
 
 def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
@@ -22,7 +24,7 @@ def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
         "name": prediction.name,
         "status": prediction.status,
         "model": asdict(prediction.model),
-        "source": prediction.source,
+        "source": coded(prediction.source),
         "notes": prediction.notes,
         "note_kinds": [(note.code, note.values) for note in prediction.notes],
         "scores": [asdict(score) for score in prediction.scores.values()],
@@ -30,6 +32,7 @@ def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
         "precision": prediction.precision,
         "trained_on": prediction.trained_on,
         "stamp": stamp,
+        "pieces": [asdict(piece) for piece in prediction.pieces],
         "outline": stored_region(prediction.outline),
         **{name: getattr(prediction, name) for name in _SINCE_FORMAT_2},
     }
@@ -47,7 +50,7 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
             name=header["name"],
             status=Status(header["status"]),
             model=_MODEL.validate_python(header["model"]),
-            source=header["source"],
+            source=decoded(header["source"]),
             notes=_notes(header),
             scores={score.task: score for score in scores},
             descriptors=header["descriptors"],
@@ -57,6 +60,7 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
             maps=TileMaps(**maps),
             precision=header["precision"],
             trained_on=header["trained_on"],
+            pieces=_PIECES.validate_python(header.get("pieces", ())),
             outline=restored_region(header.get("outline")) if with_tiles else None,
             **{name: header[name] for name in _SINCE_FORMAT_2 if name in header},
         )

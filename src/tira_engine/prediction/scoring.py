@@ -15,12 +15,14 @@ from tira_engine.notes import Note
 from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.checks import bag_notes, unfamiliarity
 from tira_engine.prediction.ensemble import EnsembleOutput, run_ensemble
+from tira_engine.prediction.pieces import microarray_refusal, piece_notes, pooled_pieces
 from tira_engine.prediction.pooling import Pooling, choose_tiles
 from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
 from tira_engine.prediction.sampling import sampling_interval
 from tira_engine.slides.region import Region
 from tira_engine.tasks import TASKS
-from tira_engine.topology.descriptors import describe, interface_measures
+from tira_engine.topology.descriptors import describe_part, interface_measures, specimen_of
+from tira_engine.topology.pieces import Layout
 
 _NOT_FINITE = Note(
     "not_finite",
@@ -63,24 +65,27 @@ def _unscored_or_scored(
         return replace(blank, notes=(Note("no_tiles", "No tile was embedded."), *blank.notes))
     if not np.isfinite(bag.features).all():
         return replace(blank, notes=(_NOT_FINITE, *blank.notes))
-    maps, descriptors = _tissue_maps(bag, model)
+    maps = TileMaps(model.tissue and model.tissue.classifier.probabilities(bag.features))
     if reason := unfamiliarity(bag, model):
         # The classes of loose tiles are kept for inspection; on a slide they would mislead.
         maps = maps if bag.tiling.files else TileMaps()
         return replace(blank, notes=(reason, *blank.notes), maps=maps)
     pooling = choose_tiles(bag, maps.probabilities, model, min_tumor_mm2, outline)
-    mapped = replace(
-        blank,
-        maps=replace(maps, pooled=pooling.pooled, tumor=pooling.tumor),
-        descriptors=descriptors | interface_measures(maps.interface, None, None),
-        tumor_mm2=pooling.tumor_mm2,
-    )
+    layout = Layout.of(bag)
+    if reason := microarray_refusal(bag, layout, None if outline is None else pooling.pooled):
+        return replace(blank, notes=(reason, *blank.notes), maps=maps)
+    maps = replace(maps, pooled=pooling.pooled, tumor=pooling.tumor)
+    result = replace(blank, maps=maps, tumor_mm2=pooling.tumor_mm2)
     if pooling.refusal:
-        return replace(mapped, notes=(pooling.refusal, *mapped.notes))
-    return _scored(mapped, bag, model, pooling)
+        result = replace(result, notes=(pooling.refusal, *result.notes))
+    else:
+        result = _scored(result, bag, model, pooling, layout)
+    return _described(result, bag, layout)
 
 
-def _scored(mapped: Prediction, bag: Bag, model: Model, pooling: Pooling) -> Prediction:
+def _scored(
+    mapped: Prediction, bag: Bag, model: Model, pooling: Pooling, layout: Layout | None
+) -> Prediction:
     pooled = pooling.pooled
     output = run_ensemble(model, bag.features[pooled])
     if not np.isfinite(output.folds).all():
@@ -90,27 +95,41 @@ def _scored(mapped: Prediction, bag: Bag, model: Model, pooling: Pooling) -> Pre
         attention=_spread(output.attention, pooled),
         evidence=None if output.evidence is None else _spread(output.evidence, pooled),
     )
+    scores = {score.task: score for score in _scores(output, model, bag, pooled)}
+    pieces = pooled_pieces(bag, layout, pooled, model)
+    notes = (*mapped.notes, *pooling.notes, *piece_notes(pieces, scores))
     guard = training_note(model.card.training, bag.name)
     return replace(
         mapped,
         status=Status.OK,
-        notes=(*mapped.notes, *pooling.notes, *([guard] if guard else [])),
+        notes=(*notes, guard) if guard else notes,
         trained_on=guard is not None and guard.code == "trained_on",
-        scores={score.task: score for score in _scores(output, model, bag, pooled)},
-        descriptors={
-            **mapped.descriptors,
-            **interface_measures(maps.interface, maps.attention, pooled),
-        },
+        scores=scores,
+        pieces=tuple(pieces),
         maps=maps,
     )
 
 
-def _tissue_maps(bag: Bag, model: Model) -> tuple[TileMaps, dict[str, float]]:
-    if model.tissue is None:
-        return TileMaps(), {}
-    probabilities = model.tissue.classifier.probabilities(bag.features)
-    topology = describe(probabilities, bag.tiling.topology_xy)
-    return TileMaps(probabilities, interface=topology.interface), dict(topology.descriptors)
+def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Prediction:
+    """The result with the descriptors of its specimen, and with the interface."""
+    maps, notes = result.maps, result.notes
+    if maps.probabilities is None:
+        return replace(result, descriptors=interface_measures(None, None, None))
+    specimen = specimen_of(layout, maps.probabilities)
+    topology = describe_part(bag, maps.probabilities, specimen)
+    interface, attention, pooled = (
+        None if values is None else values[specimen]
+        for values in (topology.interface, maps.attention, maps.pooled)
+    )
+    if area_mm2 := bag.area_mm2(~specimen):
+        text = (
+            f"The descriptors leave out {area_mm2:.2f} mm2 of tissue that lies apart and holds "
+            "little or none of the tumor, as control tissue does."
+        )
+        notes = (*notes, Note("pieces_not_described", text, area_mm2=area_mm2))
+    descriptors = {**topology.descriptors, **interface_measures(interface, attention, pooled)}
+    maps = replace(maps, interface=topology.interface)
+    return replace(result, descriptors=descriptors, maps=maps, notes=notes)
 
 
 def _spread(values: Floats, pooled: Flags) -> Floats:

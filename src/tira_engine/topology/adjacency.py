@@ -25,12 +25,9 @@ class Adjacency:
 
     @classmethod
     def of(cls, bag: Bag) -> "Adjacency":
-        tiling = bag.tiling
-        if tiling.xy_px is not None:
-            return cls(_touching(tiling.xy_px, tiling.tile_px), True)
-        if tiling.xy_um is not None:
-            return cls(_touching(tiling.xy_um, bag.recipe.tile_um), True)
-        return cls(_touching(2 * _REACH * bag.field_numbers()[:, None], 1), False)
+        if (positions := bag.tiling.positions) is not None:
+            return cls(_touching(in_tile_sides(positions, bag)), True)
+        return cls(_touching(2 * _REACH * bag.field_numbers()[:, None]), False)
 
     def means(self, values: Floats) -> Floats:
         """(N,) the mean of each tile's value and those of the tiles around it."""
@@ -43,10 +40,23 @@ class Adjacency:
         return numbers
 
 
-def _touching(places: Floats | Ints, side: float) -> sparse.csr_array:
-    tree = spatial.KDTree(places)
+def in_tile_sides(positions: Floats | Ints, bag: Bag) -> Floats:
+    """Positions in the units of this bag's, as multiples of a tile's side."""
+    side = bag.recipe.tile_um if bag.tiling.xy_px is None else bag.tiling.tile_px
     # Some tools' files do not say how large their tiles are, but their spacing does.
-    side = side or float(np.median(tree.query(places, k=[2])[0]))
-    pairs, each = tree.query_pairs(_REACH * side, output_type="ndarray"), np.arange(len(places))
+    side = side or float(np.median(spatial.KDTree(positions).query(positions, k=[2])[0]))
+    return positions / (side or 1)
+
+
+def joined_within(places: Floats, gap: float) -> Ints:
+    """(N,) numbers that tiles share if a chain of tiles joins them, over gaps of so many sides."""
+    pairs = spatial.KDTree(places).query_pairs(_REACH + gap, output_type="ndarray")
+    links = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(places),) * 2)
+    return np.asarray(connected_components(links, directed=False)[1])
+
+
+def _touching(places: Floats) -> sparse.csr_array:
+    pairs = spatial.KDTree(places).query_pairs(_REACH, output_type="ndarray")
+    each = np.arange(len(places))
     rows, cols = np.concatenate([pairs, pairs[:, ::-1], np.stack([each, each], axis=1)]).T
     return sparse.csr_array((np.ones(len(rows)), (rows, cols)), shape=(len(places),) * 2)

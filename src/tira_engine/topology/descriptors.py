@@ -8,9 +8,11 @@ import numpy as np
 from scipy.special import entr
 
 from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.bags.bag import Bag
 from tira_engine.tissue import LYM, STR, TUM
 from tira_engine.topology.names import DESCRIPTORS
 from tira_engine.topology.neighbors import closer_than, dbscan_counts, neighbor_means, unit_square
+from tira_engine.topology.pieces import Layout
 
 EPSILON = 1e-6
 PROXIMITY = 0.05
@@ -26,6 +28,30 @@ class Topology:
 
     descriptors: Mapping[str, float]
     interface: Flags | None
+
+
+def describe_bag(bag: Bag, probabilities: Floats) -> Topology:
+    """The descriptors of a bag's specimen, which leave out any control tissue."""
+    return describe_part(bag, probabilities, specimen_of(Layout.of(bag), probabilities))
+
+
+def specimen_of(layout: Layout | None, probabilities: Floats) -> Flags:
+    """(N,) the tiles to describe. They follow the classifier, and so no outline moves them."""
+    is_tumor = probabilities.argmax(axis=1) == TUM
+    return np.ones_like(is_tumor) if layout is None else layout.specimen(is_tumor)
+
+
+def describe_part(bag: Bag, probabilities: Floats, tiles: Flags) -> Topology:
+    """The descriptors of the flagged tiles, with the interface of all tiles."""
+    xy = bag.tiling.topology_xy
+    if xy is None:
+        return describe(probabilities[tiles], None)
+    own, rest = (describe(probabilities[part], xy[part]) for part in (tiles, ~tiles))
+    interface = np.zeros(len(tiles), bool)
+    for part, found in ((tiles, own), (~tiles, rest)):
+        if found.interface is not None:
+            interface[part] = found.interface
+    return Topology(own.descriptors, interface)
 
 
 def describe(probabilities: Floats, xy: Floats | Ints | None) -> Topology:
@@ -63,7 +89,7 @@ def interface_measures(
     fraction = enrichment = enrichment_pooled = math.nan
     if interface is not None:
         fraction = float(interface.mean())
-        if attention is not None and interface.any():
+        if attention is not None and attention.any() and interface.any():
             attended = float(attention[interface].sum() / attention.sum())
             enrichment = attended / fraction
             if pooled is not None and interface[pooled].any():

@@ -1,0 +1,58 @@
+"""The separate pieces of tissue on a slide, and which of them are the specimen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.bags.bag import Bag
+from tira_engine.topology.adjacency import in_tile_sides, joined_within
+
+# Pieces with less glass than this between them came apart from one section.
+_SAME_SECTION_UM = 250
+_LEAST_TUMOR_MM2 = 0.1
+_MINOR_TUMOR_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where all T tiles of tissue lie: first the bag's own N, then the flawed and unread ones.
+
+    Those others keep a line of ink, or the gaps of a sample, from cutting a piece in two.
+    `places` is (T, 2) in tile sides, and `numbers` gives the piece of each.
+    """
+
+    places: Floats
+    numbers: Ints
+    count: int
+    tile_um: float
+
+    @classmethod
+    def of(cls, bag: Bag) -> "Layout | None":
+        """None for tiles without positions, and for a sample that does not record the rest."""
+        tiling = bag.tiling
+        if tiling.positions is None or not tiling.knows_all_tissue:
+            return None
+        positions = np.concatenate([tiling.positions, tiling.flawed[:, :2], tiling.unread])
+        places = in_tile_sides(positions, bag)
+        return cls(places, joined_within(places, 0), tiling.count, bag.recipe.tile_um)
+
+    @property
+    def pieces(self) -> Ints:
+        """(N,) the piece of each of the bag's tiles."""
+        return self.numbers[: self.count]
+
+    def specimen(self, is_tumor: Flags) -> Flags:
+        """(N,) the tiles of the sections that hold the tumor; all tiles if there is next to none.
+
+        Control tissue lies apart from the specimen, and may itself be a little tumor. So sections
+        are left out, from the one with least tumor up, while together they hold under a quarter.
+        """
+        tumor_mm2 = is_tumor.mean() * len(self.places) * (self.tile_um / 1000) ** 2
+        if tumor_mm2 < _LEAST_TUMOR_MM2 or not self.numbers.any():
+            return np.ones(self.count, bool)
+        sections = joined_within(self.places, _SAME_SECTION_UM / self.tile_um)[: self.count]
+        tumor = np.bincount(sections, is_tumor)
+        rising = np.sort(tumor)
+        least = rising[np.searchsorted(rising.cumsum(), _MINOR_TUMOR_SHARE * tumor.sum())]
+        return np.asarray(tumor[sections] >= least)
