@@ -105,7 +105,7 @@ def test_a_sweep_decodes_each_stored_tile_once(slide, monkeypatch):
 
 def test_the_mask_is_the_same_in_bands(slide, monkeypatch):
     whole = tissue_cells(slide)
-    monkeypatch.setattr(mask, "_BAND_PIXELS", 1)
+    monkeypatch.setattr(mask, "_WINDOW_PX", 50)
     assert tissue_cells(slide) == whole
 
 

@@ -9,7 +9,9 @@ from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.fields import fields_of
 from tira_engine.slides.grid import Grid
+from tira_engine.slides.reading import Reading
 from tira_engine.slides.region import Region
+from tira_engine.slides.resolution import Resolution
 from tira_engine.slides.slide import Slide
 
 
@@ -23,11 +25,13 @@ class SlideSource:
     mpp_source: str
     bounds_origin_px: tuple[int, int] = (0, 0)
     scenes: int = 1
+    reading: Reading = field(default_factory=Reading)
 
     @classmethod
-    def of(cls, slide: Slide, digest: str, grid: Grid, mpp_source: str) -> "SlideSource":
+    def of(cls, slide: Slide, digest: str, grid: Grid, resolution: Resolution) -> "SlideSource":
         path = str(slide.path.resolve())
-        return cls(path, digest, grid, mpp_source, slide.bounds_origin_px, slide.scenes)
+        origin_px, reading = slide.bounds_origin_px, slide.reading.at(resolution)
+        return cls(path, digest, grid, resolution.source, origin_px, slide.scenes, reading)
 
 
 @dataclass(frozen=True, eq=False)

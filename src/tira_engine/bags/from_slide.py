@@ -70,7 +70,7 @@ class SlideEmbedding:
         grid = Grid.over(slide.size, resolution.mpp, recipe.tile_um)
         self._on_progress(Progress("Reading the slide"))
         digest = cache.content_digest(self._files, remember=self._options.use_cache)
-        return SlideSource.of(slide, digest, grid, resolution.source)
+        return SlideSource.of(slide, digest, grid, resolution)
 
     def _require_unchanged(self) -> None:
         """Or one slide's tiles would be mixed with another's, and cached under the first."""
@@ -83,7 +83,7 @@ class SlideEmbedding:
         )
 
     def _survey(self) -> Survey:
-        entry = self._cache_entry("tissue", self._grid.mpp)
+        entry = self._cache_entry("tissue", self._grid.mpp, self._spec.recipe.follows_icc)
         for part in entry.parts():
             return Survey(part["cells"], part["fill"].item() if "fill" in part else None)
         # Trouble with the weights should show before any slow work.
@@ -255,7 +255,7 @@ class SlideEmbedding:
 def embed_slide(
     path: Path, name: str, spec: EncoderSpec, options: EmbedOptions, on_progress: OnProgress = quiet
 ) -> Bag:
-    with open_slide(path) as slide:
+    with open_slide(path, follows_icc=spec.recipe.follows_icc) as slide:
         embedding = SlideEmbedding(slide, spec, options, on_progress)
         for _ in embedding.advance():
             pass

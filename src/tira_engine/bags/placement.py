@@ -51,7 +51,7 @@ def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
         tile_px = _tile_px(bag, resolution.mpp)
         xy_px = _on_tissue(bag, bag.tiling.xy_px, tile_px, slide, resolution.mpp)
         grid = Grid(tile_px, resolution.mpp, slide.size.width_px, slide.size.height_px)
-        source = SlideSource.of(slide, digest, grid, resolution.source)
+        source = SlideSource.of(slide, digest, grid, resolution)
     return replace(bag, tiling=replace(bag.tiling, xy_px=xy_px, tile_px=tile_px, slide=source))
 
 

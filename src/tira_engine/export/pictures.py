@@ -1,6 +1,7 @@
 """Small pictures of a result, drawn on the slide's own pyramid: never its label or macro image."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,15 +15,17 @@ from tira_engine.cache import content_digest
 from tira_engine.errors import SlideError
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.files import writing
-from tira_engine.prediction.result import Prediction
-from tira_engine.slides.grid import read_overview
+from tira_engine.prediction.result import Piece, Prediction
+from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
+from tira_engine.slides.overview import read_overview
 from tira_engine.slides.quality import Flaw
 from tira_engine.slides.slide import Box, Size, Slide
 from tira_engine.tissue import TISSUES
 
 _SIDE_PX = 700
 _OPACITY = 0.75
+_MOST_NUMBERED = 24
 
 
 @contextmanager
@@ -66,6 +69,23 @@ class _Canvas:
             draw.line(ends.ravel().tolist(), INTERFACE_COLOR, 2)
         return image
 
+    def numbered(self, pieces: Sequence[Piece]) -> Image.Image:
+        """The slide with a number on each of the largest pieces, if there are several."""
+        image = self.image.copy()
+        draw = ImageDraw.Draw(image)
+        for number, piece in enumerate(pieces[:_MOST_NUMBERED] if len(pieces) > 1 else (), 1):
+            x, y = ((np.array(piece.center_px) - self.origin_px) * self.scale).tolist()
+            draw.text(
+                (x, y),
+                str(number),
+                "black",
+                anchor="mm",
+                font_size=22,
+                stroke_width=2,
+                stroke_fill="white",
+            )
+        return image
+
 
 def _canvas(prediction: Prediction, xy_px: Ints, slide: Slide | None) -> _Canvas:
     tiling = prediction.tiling
@@ -75,13 +95,23 @@ def _canvas(prediction: Prediction, xy_px: Ints, slide: Slide | None) -> _Canvas
     width, height = np.maximum(1, np.rint((end - origin) * scale)).astype(int).tolist()
     image = Image.new("RGB", (width, height), "white")
     if slide is not None and tiling.slide is not None:
-        cell_px = int(np.ceil(scale * tiling.tile_px))
-        overview = Image.fromarray(read_overview(slide, tiling.slide.grid, cell_px))
-        left, top, right, bottom = (np.hstack([origin, end]) * cell_px / tiling.tile_px).tolist()
-        image = overview.crop((left, top, right, bottom)).resize(
-            image.size, Image.Resampling.LANCZOS
-        )
+        box = Box(*origin.tolist(), *(end - origin).tolist())
+        image = _slide_picture(slide, tiling.slide.grid, box, image.size)
     return _Canvas(image, origin, scale, tiling.tile_px)
+
+
+def _slide_picture(slide: Slide, grid: Grid, box: Box, size: tuple[int, int]) -> Image.Image:
+    """A level-0 box at this size, white past the lattice. Only the box is read."""
+    cell_px = math.ceil(size[0] / box.width * grid.tile_px)
+    overview = read_overview(slide, grid, cell_px, within=box)
+    edges = np.array([box.x, box.y, box.x + box.width, box.y + box.height])
+    left, top, right, bottom = np.rint(edges * cell_px / grid.tile_px).astype(int).tolist()
+    image = Image.new("RGB", (max(1, right - left), max(1, bottom - top)), "white")
+    x, y, whole = max(0, left), max(0, top), overview.whole
+    part = Box(x, y, min(right, whole.width) - x, min(bottom, whole.height) - y)
+    if min(part.width, part.height) > 0:
+        image.paste(Image.fromarray(overview.read(part)), (x - left, y - top))
+    return image.resize(size, Image.Resampling.LANCZOS)
 
 
 def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image.Image]:
@@ -90,7 +120,7 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
     if tiling.xy_px is None or not tiling.count or not tiling.tile_px:
         return {}
     canvas = _canvas(prediction, tiling.xy_px, slide)
-    pictures = {"slide": canvas.image} if slide else {}
+    pictures = {"slide": canvas.numbered(prediction.pieces)} if slide else {}
     if maps.probabilities is not None:
         colors = [TISSUES[index].color for index in maps.probabilities.argmax(axis=1)]
         colors += [FLAW_COLORS[Flaw(flaw)] for flaw in tiling.flawed[:, 2]]

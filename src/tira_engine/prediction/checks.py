@@ -75,6 +75,8 @@ def bag_notes(bag: Bag) -> Iterator[Note]:
     if tiling.slide and (scenes := tiling.slide.scenes) > 1:
         text = f"The file holds {scenes} scans, and only the largest was used."
         yield Note("several_scans", text, scans=scenes)
+    if tiling.slide:
+        yield from tiling.slide.reading.notes()
     if tiling.is_region:
         yield Note("region", "Only the chosen region was used.")
     yield from _flaw_notes(tiling)

@@ -102,7 +102,7 @@ def _predict_slide(
     watch: Watch,
 ) -> Prediction:
     spec = encoder_for(model.card.recipe, options.encoder_dir, watch.on_progress)
-    with open_slide(item.path) as slide:
+    with open_slide(item.path, follows_icc=spec.recipe.follows_icc) as slide:
         embedding = SlideEmbedding(slide, spec, options, _cancellable(watch))
 
         try:

@@ -1,9 +1,14 @@
 """What lies around the tissue: the glass, and the color that fills what was never scanned."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
-from scipy import ndimage
 
 from tira_engine.arrays import Flags, Floats, Pixels
+from tira_engine.slides.filters import dilated, opened
+from tira_engine.slides.overview import Overview
+from tira_engine.slides.slide import Box
 
 # How much darker than the glass a grey must be to stand out from it.
 MIN_SHADE = 45
@@ -12,37 +17,69 @@ _BLACK = 24
 _YELLOWING = np.array([0, 0, 15])
 _FILL_TOLERANCE = 8
 _MIN_SHARE_OF_BORDER = 0.15
+_MOST_PATCHES = 30_000
 
 
-def glass_color(overview: Pixels) -> Floats:
-    """The commonest color among flat, light, nearly grey patches; white if there are none."""
-    height, width = (side // 4 * 4 for side in overview.shape[:2])
-    stride = max(1, height // 1000)
-    patches = overview[:height, :width].reshape(height // 4, 4, width // 4, 4, 3)
-    patches = patches[::stride, :, ::stride].transpose(0, 2, 4, 1, 3).reshape(-1, 3, 16)
+@dataclass(frozen=True, eq=False)
+class Background:
+    """The (3,) color of the glass, and the grey level of the padding if there is any."""
+
+    glass: Floats
+    fill: int | None
+
+    @classmethod
+    def of(cls, overview: Overview) -> "Background":
+        glass = _glass_color(sampled_patches(overview))
+        return cls(glass, _fill_level(overview, glass))
+
+
+def sampled_patches(overview: Overview) -> Pixels:
+    """(P, 3, 16): squares of 4 px a side, spread evenly over the blocks that show anything.
+
+    Plain blocks make up at most half, so that a wide margin does not outweigh the section.
+    """
+    area_px = sum(rgb.size // 3 for rgb in overview.blocks.values())
+    stride = 1 + math.isqrt(area_px // (16 * _MOST_PATCHES))
+    parts = []
+    for rgb in overview.blocks.values():
+        rows, cols = rgb.shape[0] // 4, rgb.shape[1] // 4
+        squares = rgb[: 4 * rows, : 4 * cols].reshape(rows, 4, cols, 4, 3)[::stride, :, ::stride]
+        parts.append(squares.transpose(0, 2, 4, 1, 3).reshape(-1, 3, 16))
+    plain = overview.colors[overview.is_plain]
+    count = min(len(plain) * (overview.block_px // (4 * stride)) ** 2, max(1, sum(map(len, parts))))
+    colors = plain[np.linspace(0, len(plain) - 1, count).astype(int)]
+    return np.concatenate([*parts, np.repeat(colors[..., None], 16, axis=-1)])
+
+
+def _glass_color(patches: Pixels) -> Floats:
+    """The usual color of flat, light, nearly grey patches; white if there are none."""
+    # Pure white is what scanners put where they did not scan.
+    patches = patches[patches[..., 0].min(axis=1) < 254]
     colors = patches[..., 0]
     flat = np.ptp(patches[:, 1], axis=1) <= 4
     tint = np.minimum(np.ptp(colors, axis=1), np.ptp(colors + _YELLOWING, axis=1))
     glass = colors[flat & (colors.min(axis=1) > 150) & (tint < 30)]
-    # Pure white is what scanners put where they did not scan.
-    scanned = glass[glass.min(axis=1) < 254]
-    if len(scanned) < 0.005 * len(patches) + 1:
+    if len(glass) < 0.005 * len(patches) + 1:
         return np.full(3, 255.0)
-    return np.asarray(np.median(scanned, axis=0))
+    # A little over the median, since the faded tissue among these patches is all darker.
+    return np.rint(np.percentile(glass, 60, axis=0))
 
 
-def fill_level(overview: Pixels, glass: Floats) -> int | None:
+def _fill_level(overview: Overview, glass: Floats) -> int | None:
     """The black or dark grey that the image is padded with. Unlike ink, it lines the border."""
-    border = np.concatenate([overview[0], overview[-1], overview[:, 0], overview[:, -1]])
+    width, height = overview.whole.width, overview.whole.height
+    edges = [Box(0, y, width, 1) for y in (0, height - 1)]
+    edges += [Box(x, 0, 1, height) for x in (0, width - 1)]
+    border = np.concatenate([overview.read(edge).reshape(-1, 3) for edge in edges])
     is_dark_grey = (np.ptp(border, axis=1) <= 4) & (border[:, 1] < glass.min() - MIN_SHADE)
     counts = np.bincount(border[is_dark_grey, 1], minlength=1)
     return int(counts.argmax()) if counts.max() >= _MIN_SHARE_OF_BORDER * len(border) else None
 
 
-def padding_in(overview: Pixels, fill: int | None) -> Flags:
-    """Areas of the fill, and of black wherever they lie."""
-    flat = _within(overview, 0, _BLACK - 1)
-    return _areas(flat if fill is None else flat | _is_fill(overview, fill), 5)
+def is_padding_color(rgb: Pixels, fill: int | None) -> Flags:
+    """The pixels of the fill's color, and the black ones."""
+    black = _within(rgb, 0, _BLACK - 1)
+    return black if fill is None else black | _is_fill(rgb, fill)
 
 
 def without_fill(tile: Pixels, fill: int | None) -> Pixels:
@@ -50,7 +87,7 @@ def without_fill(tile: Pixels, fill: int | None) -> Pixels:
     if fill is None:
         return tile
     # Wider than any nucleus that could be of one dark color throughout.
-    padding = with_rim(_areas(_is_fill(tile, fill), len(tile) // 14 | 1))
+    padding = with_rim(opened(_is_fill(tile, fill), len(tile) // 14 | 1))
     return np.where(padding[..., None], np.uint8(255), tile)
 
 
@@ -63,13 +100,6 @@ def _within(rgb: Pixels, low: int, high: int) -> Flags:
     return np.asarray(red & green & blue)
 
 
-def _areas(pixels: Flags, least_px: int) -> Flags:
-    """Those in patches of at least this side."""
-    if not pixels.any():
-        return pixels
-    return ndimage.maximum_filter(ndimage.minimum_filter(pixels, least_px), least_px)
-
-
 def with_rim(padding: Flags) -> Flags:
     """With the pixels that resampling has blended with it."""
-    return ndimage.maximum_filter(padding, 5) if padding.any() else padding
+    return dilated(padding, 5) if padding.any() else padding

@@ -7,14 +7,9 @@ import numpy as np
 
 from tira_engine.arrays import Floats, Ints, Pixels
 from tira_engine.errors import SlideError
-from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.slides.slide import Box, Size, Slide
-from tira_engine.threads import map_ahead
 
 MAX_CELLS = 4_000_000
-_BLOCK_PX = 2048
-# An unreadable part counts as tissue, so that its tiles are tried and their loss is reported.
-_UNREADABLE_RGB = (190, 120, 180)
 
 
 @dataclass(frozen=True)
@@ -82,33 +77,3 @@ def read_tile(
         with suppress(SlideError):
             return slide.read_from(level, box, size, resize)
     return slide.read_from(0, box, size, resize)
-
-
-def read_overview(
-    slide: Slide, grid: Grid, cell_px: int, on_progress: OnProgress = quiet
-) -> Pixels:
-    """The lattice's area at `cell_px` pixels a tile, read in blocks to keep memory small."""
-    rows, cols = grid.shape
-    level = slide.levels[slide.level_for(grid.tile_px / cell_px)]
-    step = max(1, round(_BLOCK_PX * slide.size.width_px / level.width_px / grid.tile_px))
-    overview = np.full((rows * cell_px, cols * cell_px, 3), 255, np.uint8)
-
-    def fill(corner: tuple[int, int]) -> None:
-        row, col = corner
-        down, across = min(step, rows - row), min(step, cols - col)
-        target = overview[row * cell_px :, col * cell_px :][: down * cell_px, : across * cell_px]
-        try:
-            size = Size(across * cell_px, down * cell_px)
-            target[:] = slide.read_scaled(grid.box(row, col, down, across), size)
-        except SlideError:
-            for cell in np.argwhere(np.ones((down, across))):
-                top, left = cell * cell_px
-                part = target[top : top + cell_px, left : left + cell_px]
-                part[:] = _UNREADABLE_RGB
-                with suppress(SlideError):
-                    part[:] = read_tile(slide, grid, cell + corner, cell_px)
-
-    blocks = [(row, col) for row in range(0, rows, step) for col in range(0, cols, step)]
-    for _ in map_ahead(fill, track(blocks, "Finding tissue", on_progress)):
-        pass
-    return overview

@@ -5,13 +5,16 @@ two cues: pixels that are stained, and a mesh of fine dark lines. Scanner stripe
 colored nor fine.
 """
 
-from dataclasses import dataclass, replace
+import math
 
 import numpy as np
 from scipy import ndimage
 
-from tira_engine.arrays import Flags, Floats, Pixels
-from tira_engine.slides.background import MIN_SHADE, fill_level, glass_color, padding_in, with_rim
+from tira_engine.arrays import Flags, Floats, Ints, Pixels
+from tira_engine.slides.background import MIN_SHADE, Background, is_padding_color, with_rim
+from tira_engine.slides.filters import dilated, eroded, opened, over_windows
+from tira_engine.slides.overview import Overview
+from tira_engine.slides.slide import Box
 from tira_engine.threads import map_ahead
 
 OVERVIEW_MPP = 8.0
@@ -24,53 +27,58 @@ _MESH_WINDOW_PX = 15
 _MIN_STAINED_SHARE = 0.02
 _MOST_IN_SPECKS, _MIN_CRUMBS_MM2 = 0.25, 0.25
 # How far all the filters together look, and how much of the overview they take at once.
-_REACH_PX, _BAND_PIXELS = 24, 2_000_000
+_REACH_PX, _WINDOW_PX = 24, 512
 
 
-@dataclass(frozen=True, eq=False)
-class Overview:
-    """The lattice's area at about `OVERVIEW_MPP`, with `cell_px` pixels a tile."""
-
-    rgb: Pixels
-    cell_px: int
-    glass: Floats
-    fill: int | None
-
-    @classmethod
-    def of(cls, rgb: Pixels, cell_px: int) -> "Overview":
-        glass = glass_color(rgb)
-        return cls(rgb, cell_px, glass, fill_level(rgb, glass))
-
-
-def tissue_mask(overview: Overview, tile_mm2: float) -> Flags:
+def tissue_mask(overview: Overview, tile_mm2: float, background: Background | None = None) -> Flags:
     """(rows, cols): the tiles to keep.
 
-    It is worked through in bands, since the filters take many times the overview's own memory.
+    It is worked through in windows, which fit the processor's cache, and plain glass is skipped.
     """
-    rgb, cell_px = overview.rgb, overview.cell_px
-    margin, band = -(-_REACH_PX // cell_px), max(1, _BAND_PIXELS // (rgb.shape[1] * cell_px))
+    around = background or Background.of(overview)
+    cell_px, side = overview.cell_px, max(1, _WINDOW_PX // overview.cell_px)
+    margin = -(-_REACH_PX // cell_px)
+    solid, stained = np.zeros(overview.shape, bool), np.zeros(overview.shape, np.float32)
 
-    def measure(row: int) -> Floats:
-        top = max(0, row - margin)
-        part = replace(overview, rgb=rgb[top * cell_px : (row + band + margin) * cell_px])
-        return _shares(part)[:, row - top :][:, :band]
+    def measure(corner: Ints) -> None:
+        start, end = (
+            np.maximum(0, corner - margin),
+            np.minimum(overview.shape, corner + side + margin),
+        )
+        (y, x), (height, width) = (start * cell_px).tolist(), ((end - start) * cell_px).tolist()
+        shares = _shares(overview.read(Box(x, y, width, height)), cell_px, around)
+        (row, col), (top, left) = corner, corner - start
+        cover, share = shares[:, top : top + side, left : left + side]
+        solid[row : row + side, col : col + side] = cover >= _MIN_COVER
+        stained[row : row + side, col : col + side] = share
 
-    bands = map_ahead(measure, range(0, len(rgb) // cell_px, band))
-    solid, stained = np.concatenate(list(bands), axis=1)
-    return _without_specks(solid >= _MIN_COVER, stained, tile_mm2)
+    for _ in map_ahead(measure, _windows(overview, around, side)):
+        pass
+    return _without_specks(solid, stained, tile_mm2)
 
 
-def _shares(overview: Overview) -> Floats:
+def _windows(overview: Overview, background: Background, side: int) -> Ints:
+    """(W, 2) first cells of the windows, of `side` tiles, that hold more than plain glass."""
+    colored, dark = _departures(overview.colors, background.glass)
+    is_padding = is_padding_color(overview.colors, background.fill)
+    wanted = ~overview.is_plain | ((colored | dark) & ~is_padding)
+    (rows, cols), step = overview.shape, overview.block_px // overview.cell_px
+    cells = wanted[np.ix_(np.arange(rows) // step, np.arange(cols) // step)]
+    for axis in (0, 1):
+        cells = np.logical_or.reduceat(cells, np.arange(0, cells.shape[axis], side), axis)
+    return np.argwhere(cells) * side
+
+
+def _shares(rgb: Pixels, cell_px: int, background: Background) -> Floats:
     """(2, rows, cols): how much of each tile is tissue, and how much is stained."""
-    rgb, cell_px = overview.rgb, overview.cell_px
-    padding = padding_in(rgb, overview.fill)
+    padding = opened(is_padding_color(rgb, background.fill), 5)
     near_padding = with_rim(padding)
-    colored, dark = _departures(rgb, overview.glass)
+    colored, dark = _departures(rgb, background.glass)
     stained = (colored & ~padding) | (dark & ~near_padding)
-    mesh = _mesh(rgb[..., 1], ignore=near_padding | ndimage.maximum_filter(stained, 3))
+    mesh = _mesh(rgb[..., 1], ignore=near_padding | dilated(stained, 3))
     # Closing joins gland lumens to the tissue around them. The mesh is a blurred density, and so
     # already reaches as far past its edge as the dilation does.
-    solid = ndimage.minimum_filter(ndimage.maximum_filter(stained, 7) | mesh, 7)
+    solid = eroded(dilated(stained, 7) | mesh, 7)
     return np.stack([_cell_means(solid, cell_px), _cell_means(stained, cell_px)])
 
 
@@ -85,14 +93,15 @@ def _departures(overview: Pixels, glass: Floats) -> tuple[Flags, Flags]:
 
 
 def _mesh(green: Pixels, ignore: Flags) -> Flags:
-    lines = (ndimage.black_tophat(green, (5, 5)) >= _MIN_LINE_DEPTH) & ~ignore
-    density = ndimage.uniform_filter(lines.astype(np.float32), _MESH_WINDOW_PX)
-    return density >= _MIN_MESH_DENSITY
+    lines = (eroded(dilated(green, 5), 5) - green >= _MIN_LINE_DEPTH) & ~ignore
+    count = over_windows(np.add, lines.view(np.uint8), _MESH_WINDOW_PX)
+    return count >= math.ceil(_MIN_MESH_DENSITY * _MESH_WINDOW_PX**2)
 
 
 def _cell_means(pixels: Flags, cell_px: int) -> Floats:
     rows, cols = pixels.shape[0] // cell_px, pixels.shape[1] // cell_px
-    return np.asarray(pixels.reshape(rows, cell_px, cols, cell_px).mean(axis=(1, 3)))
+    down = pixels.reshape(rows, cell_px, -1).sum(axis=1, dtype=np.uint16)
+    return np.asarray(down.reshape(rows, cols, cell_px).sum(axis=2) / cell_px**2)
 
 
 def _without_specks(covered: Flags, stained_share: Floats, tile_mm2: float) -> Flags:

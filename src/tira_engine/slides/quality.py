@@ -76,11 +76,10 @@ def _edge_strength(image: Image.Image) -> float:
     return float(np.sqrt(np.mean(ndimage.laplace(np.asarray(image))[1:-1, 1:-1] ** 2)))
 
 
-def lighting_problem(overview: Pixels) -> str | None:
-    """Why the image is not lit from behind, or None if it is."""
-    if overview.max() <= _LIT:
+def lighting_problem(sample: Pixels) -> str | None:
+    """Why an image with these (N, 3) colors is not lit from behind, or None if it is."""
+    if sample.max() <= _LIT:
         return "The image is black or nearly so. If it has 16-bit pixels, export it as 8-bit RGB."
-    sample = overview[::3, ::3]
     lit = sample[sample.max(axis=-1) > _LIT]
     # Transmitted light always leaves some pixels bright in every channel.
     if len(lit) and np.percentile(lit.min(axis=-1), 90) < 50:

@@ -7,9 +7,11 @@ import numpy as np
 from tira_engine.arrays import Floats, Ints, Pixels
 from tira_engine.errors import NotAssessableError
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.grid import Grid, read_overview
-from tira_engine.slides.mask import OVERVIEW_MPP, Overview, tissue_mask
+from tira_engine.slides.background import Background, sampled_patches
+from tira_engine.slides.grid import Grid
+from tira_engine.slides.mask import OVERVIEW_MPP, tissue_mask
 from tira_engine.slides.order import balanced_order
+from tira_engine.slides.overview import Overview, read_overview
 from tira_engine.slides.quality import Flaw, lighting_problem, stain_problem
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.tiles import TileReader
@@ -38,7 +40,7 @@ def require_fine_enough(mpp: float, needed_mpp: float, max_upsampling: float) ->
 
 def mask_overview(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Overview:
     cell_px = round(grid.tile_um / OVERVIEW_MPP)
-    return Overview.of(read_overview(slide, grid, cell_px, on_progress), cell_px)
+    return read_overview(slide, grid, cell_px, on_progress)
 
 
 def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Survey:
@@ -49,15 +51,16 @@ def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Su
             f"No tissue was found: the image is smaller than one tile of {grid.tile_um:.0f} um.",
         )
     overview = mask_overview(slide, grid, on_progress)
-    if problem := lighting_problem(overview.rgb):
+    if problem := lighting_problem(sampled_patches(overview)[..., 0]):
         raise NotAssessableError("not_brightfield", problem)
-    cells = np.argwhere(tissue_mask(overview, grid.tile_mm2))
+    background = Background.of(overview)
+    cells = np.argwhere(tissue_mask(overview, grid.tile_mm2, background))
     if not len(cells):
         raise NotAssessableError("no_tissue", "No tissue was found.")
     sample = cells[balanced_order(cells, seed=0)[:_SAMPLED_TILES]]
-    reader = TileReader(slide, grid, overview.fill)
-    _require_h_and_e(list(map_ahead(reader.judged, sample)), overview.glass)
-    return Survey(cells, overview.fill)
+    reader = TileReader(slide, grid, background.fill)
+    _require_h_and_e(list(map_ahead(reader.judged, sample)), background.glass)
+    return Survey(cells, background.fill)
 
 
 def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]], glass: Floats) -> None:
