@@ -53,7 +53,8 @@ class SlideEmbedding:
         self._reader = TileReader(
             slide, self._grid, survey.fill, spec.recipe.input_px, spec.resize, spec.tiles_across
         )
-        self._region = options.region and options.region.on_plane(slide.bounds_origin_px)
+        plane = slide.bounds_origin_px, slide.reading.stretch
+        self._region = options.region and options.region.on_plane(*plane)
         self._cells = self._wanted_cells(survey.cells)
         self._fields = self._cells // spec.tiles_across
         self._places = places_in_field(self._cells, spec.tiles_across)

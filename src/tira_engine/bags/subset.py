@@ -45,8 +45,9 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
 
 def on_plane_of(bag: Bag, region: Region) -> Region:
     """The region in the pixels that the bag's tiles are measured in."""
-    slide = bag.tiling.slide
-    return region.on_plane(slide.bounds_origin_px if slide else (0, 0))
+    if slide := bag.tiling.slide:
+        return region.on_plane(slide.bounds_origin_px, slide.reading.stretch)
+    return region.on_plane((0, 0))
 
 
 def held_by(region: Region, bag: Bag, what: str) -> tuple[Flags, Flags]:

@@ -36,17 +36,22 @@ class Background:
 def sampled_patches(overview: Overview) -> Pixels:
     """(P, 3, 16): squares of 4 px a side, spread evenly over the blocks that show anything.
 
-    Plain blocks make up at most half, so that a wide margin does not outweigh the section.
+    Plain blocks add at most a twentieth, since the glass beside the tissue is what counts.
     """
     area_px = sum(rgb.size // 3 for rgb in overview.blocks.values())
     stride = 1 + math.isqrt(area_px // (16 * _MOST_PATCHES))
     parts = []
-    for rgb in overview.blocks.values():
+    for place, block in overview.blocks.items():
+        # All blocks share one lattice of patches, so how the slide is stored plays no part.
+        top, left = (-at * overview.block_px % (4 * stride) for at in place)
+        rgb = block[top:, left:]
         rows, cols = rgb.shape[0] // 4, rgb.shape[1] // 4
         squares = rgb[: 4 * rows, : 4 * cols].reshape(rows, 4, cols, 4, 3)[::stride, :, ::stride]
         parts.append(squares.transpose(0, 2, 4, 1, 3).reshape(-1, 3, 16))
     plain = overview.colors[overview.is_plain]
-    count = min(len(plain) * (overview.block_px // (4 * stride)) ** 2, max(1, sum(map(len, parts))))
+    count = min(
+        len(plain) * (overview.block_px // (4 * stride)) ** 2, 1 + sum(map(len, parts)) // 20
+    )
     colors = plain[np.linspace(0, len(plain) - 1, count).astype(int)]
     return np.concatenate([*parts, np.repeat(colors[..., None], 16, axis=-1)])
 
@@ -61,8 +66,9 @@ def _glass_color(patches: Pixels) -> Floats:
     glass = colors[flat & (colors.min(axis=1) > 150) & (tint < 30)]
     if len(glass) < 0.005 * len(patches) + 1:
         return np.full(3, 255.0)
-    # A little over the median, since the faded tissue among these patches is all darker.
-    return np.rint(np.percentile(glass, 60, axis=0))
+    # A median would jump between the two shades of a scanner's stripes. This takes the darker,
+    # against which neither counts as stain.
+    return np.asarray(np.percentile(glass, 45, axis=0))
 
 
 def _fill_level(overview: Overview, glass: Floats) -> int | None:

@@ -13,7 +13,7 @@ _CORE_UM = (400, 5500)
 _FEWEST_TILES = 9
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
-# How far an edge may stray from a circle: by the steps of the lattice, and by a share of the radius.
+# How far an edge may stray from a circle: by the lattice's steps, and by a share of the radius.
 _STRAY_TILES, _STRAY_SHARE = 0.22, 0.025
 _LEAST_FILLED = 0.6
 _ALIKE = 0.2
