@@ -24,6 +24,7 @@ _MISSING = {
 }
 # Where semicolons part the columns, a spreadsheet starts a new cell after each one.
 _CELL_START, _FORMULA_START = r"(?:^|(?<=;))", r"(?=[=+\-@\t\r])"
+_FENCE = re.compile(r"(```+|~~~+)[a-z]*")
 
 
 def is_missing(cell: str) -> bool:
@@ -126,7 +127,9 @@ def _frame(name: str, header: list[str], body: list[NumberedRow]) -> pd.DataFram
     for line, raw in body:
         cells = [cell.strip() for cell in raw]
         is_comment = any(cell.startswith("#") for cell in cells[:1]) and not any(cells[1:])
-        if not any(cells) or is_comment or cells == header:
+        # A table that was copied out of Markdown often brings its closing fence along.
+        is_fence = _FENCE.fullmatch("".join(cells))
+        if not any(cells) or is_comment or is_fence or cells == header:
             continue
         if any(cells[len(header) :]):
             raise TiraError(

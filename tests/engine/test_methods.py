@@ -146,7 +146,7 @@ def test_each_ablation_takes_out_its_own_part(training_data, tmp_path):
     assert [part for part, m in models.items() if not m.adapter.has_projector] == [
         "biology-attention"
     ]
-    assert len({model.card.weights["adapter.safetensors"] for model in models.values()}) == 5
+    assert len({model.card.weights["adapter_1.safetensors"] for model in models.values()}) == 5
 
 
 def test_a_random_reference_matches_read_in_size_and_holds_none_of_it():

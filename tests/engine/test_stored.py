@@ -61,6 +61,14 @@ def test_a_stored_steady_model_and_its_result_and_worklist_open_whole(tmp_path):
     assert worklist.result(entry, model.card).scores == then.scores
 
 
+def test_a_stored_model_with_an_adapter_a_fold_scores_and_guards_as_it_did(tmp_path):
+    stored = unpacked("format-4", tmp_path)
+    result = score_bag(read_bag(stored / "P05.h5"), load_model(stored / "model"))
+    expected = json.loads((stored / "expected.json").read_text())["msi_folds"]
+    assert result.scores["msi"].folds == pytest.approx(expected, abs=1e-5)
+    assert result.trained_on
+
+
 def test_the_old_starters_files_open_and_its_features_are_refused_with_advice(tmp_path):
     stored = unpacked("old-starter", tmp_path)
     result = read_result(stored / "out" / "example" / "result.h5")

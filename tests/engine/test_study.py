@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 
 from tira_engine import TiraError, describe, load_model, read_bag, run_study, write_bag
 from tira_engine.study import runs
+from tira_engine.study.inputs import Inputs
 from tira_engine.study.plan import read_plan
 
 QUICK = "[training]\nfolds = 2\nstandardize = true\nepochs = 2\nstage1_epochs = 25\n"
@@ -183,7 +184,7 @@ def test_other_targets_give_the_same_model(copied, class_features, slide_bag, tm
         {file.name: file.read_bytes() for file in (tmp_path / name).glob("runs/*/*/*/tira/*")}
         for name in ("first", "second")
     )
-    assert "adapter.safetensors" in first
+    assert "adapter_1.safetensors" in first
     assert first == second
     metrics = [(tmp_path / name / "metrics.csv").read_text() for name in ("first", "second")]
     assert metrics[0] != metrics[1]
@@ -203,6 +204,8 @@ def test_only_what_changed_is_done_again(copied, tmp_path, monkeypatch):
         return list(calls)
 
     assert work() == ["train", "score_cases", "score_cases"]
+    # As in the folder of a release that did not yet record its files.
+    shutil.rmtree(tmp_path / ".tira")
     assert work() == []
     assert "Not made. It needs" in (tmp_path / "report.html").read_text()
     (copied / STAND_IN / "target" / "STAD03.h5").unlink()
@@ -210,6 +213,43 @@ def test_only_what_changed_is_done_again(copied, tmp_path, monkeypatch):
     source = copied / "source.csv"
     source.write_text(source.read_text().replace("COAD00,COAD,0", "COAD00,COAD,1"))
     assert work() == ["train", "score_cases", "score_cases"]
+
+
+def test_the_papers_protocol_is_labelled_wherever_its_figures_appear(copied, out, tmp_path):
+    (copied / "small.toml").write_text(SMALL.replace("folds = 2", "folds = 2\nprotocol = 'paper'"))
+    run_study(copied / "small.toml", tmp_path / "out")
+    for folder, is_paper in ((tmp_path / "out", True), (out, False)):
+        here = {"model": "TIRA", "source": "CRC"}
+        row = only(read_csv(folder / "table_2_msi_auroc.csv"), cohort="CRC", **here)
+        card = load_model(folder / only(read_csv(folder / "models.csv"), **here)["folder"]).card
+        assert (row["validation"] == "paper", card.stage1_by_fold) == (is_paper, not is_paper)
+        for text in (row["shift"], card.performance("msi"), (folder / "report.html").read_text()):
+            assert ("optimistic" in text) == is_paper
+
+
+@pytest.mark.parametrize("name", ["patients.csv", "metrics.csv", "report.html"])
+def test_a_file_of_the_users_is_not_replaced(copied, name):
+    (copied / name).write_text("patient,msi\nmine,1\n")
+    with pytest.raises(TiraError, match=name):
+        run_study(copied / "small.toml", copied)
+    assert (copied / name).read_text() == "patient,msi\nmine,1\n"
+    assert not (copied / "runs").exists()
+
+
+def test_a_sources_slide_under_another_name_in_a_target_is_refused(copied, tmp_path):
+    features = copied / STAND_IN
+    shutil.copy(features / "source" / "COAD03.h5", features / "target" / "STAD05.h5")
+    with pytest.raises(TiraError, match=r"COAD03\.h5 and STAD05\.h5 hold the same"):
+        run_study(copied / "small.toml", tmp_path / "out")
+
+
+def test_a_label_column_is_no_target_of_a_study(copied):
+    table = read_csv(copied / "source.csv").rename(columns={"msi": "outcome"})
+    table.to_csv(copied / "source.csv", index=False)
+    text = SMALL.replace("labels = 'source.csv'", "labels = 'source.csv'\nmsi_column = 'outcome'")
+    (copied / "small.toml").write_text(text + "descriptors = 'source.csv'\n")
+    transfer = Inputs(read_plan(copied / "small.toml"), print).transfer(STAND_IN, "CRC")
+    assert list(transfer.data.descriptors) == ["CD8A"]
 
 
 def test_shuffled_labels_give_chance(copied, class_features, slide_bag, tmp_path):

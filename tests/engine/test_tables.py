@@ -27,6 +27,7 @@ def labels_of(tmp_path, text, **options):
         'patient,msi,tmb,note\n007,MSI-H,10,"two\nlines, here"\n008,MSS,9.9,\n009,MSS,,\n',
         "tmb\tcase_id\tisMSIH\n1\t007\tMSIH\n0\t008\tnonMSIH\n\t009\tnonMSIH\n",
         '"patient","subtype","tmb",\n"007","COAD_MSI","40,5",\n"008","COAD_CIN","2,25",\n009,READ_GS\n',
+        "```csv\npatient,msi,tmb\n007,MSI-H,10\n008,MSS,9.9\n009,MSI-L,\n```\n",
         "#Patient Identifier\tMSI\n#STRING\tSTRING\nPATIENT_ID\tMSI\tTMB_NONSYNONYMOUS\n"
         "007\tdMMR\t11\n008\tpMMR\t1\n009\tFALSE\t[Not Available]",
     ],
@@ -81,6 +82,35 @@ def test_an_ambiguous_table_is_refused_by_its_cause(tmp_path, text, cause):
         labels_of(tmp_path, text)
 
 
+def test_a_pole_tumor_may_be_msi_too(tmp_path):
+    text = "patient,subtype\na,UCEC_POLE\nb,coad_pole\nc,UCEC_MSI\nd,UCEC_CN_LOW"
+    labels = labels_of(tmp_path, text)
+    assert [patient.msi for patient in labels.patients.values()] == [None, None, True, False]
+
+
+def test_namesakes_are_tied_to_no_patient_unless_the_table_lists_both(tmp_path):
+    for name in ("a/001", "a/001 (2)", "a/002", "b/002", "b/003"):
+        (path := tmp_path / f"{name}.h5").parent.mkdir(exist_ok=True)
+        path.touch()
+    folders, text = [tmp_path / "a", tmp_path / "b"], "patient,msi\n001,1\n002,0\n003,0\n"
+    cohort = gather_cohort(folders, labels_of(tmp_path, text))
+    assert [case.patient.id for case in cohort.cases] == ["003"]
+    assert sorted(cohort.namesakes) == ["001 (2).h5", "001.h5", "002.h5", "002.h5"]
+    assert "share a name" in cohort.account()[1]
+    cohort = gather_cohort(folders, labels_of(tmp_path, text + "001 (2),0"))
+    assert [len(case.files) for case in cohort.cases] == [1, 1, 1]
+
+
+def test_no_column_that_serves_as_a_label_is_a_measurement(tmp_path):
+    text = "patient,outcome,load,site,CD8A\na,1,30,1,5\nb,0,2,2,4"
+    labels = labels_of(
+        tmp_path, text, msi_column="outcome", tmb_column="load", cohort_column="site"
+    )
+    assert list(read_descriptors(tmp_path / "labels.csv", labels)) == ["CD8A"]
+    with pytest.raises(TiraError, match="outcome serves as a label"):
+        read_descriptors(tmp_path / "labels.csv", labels, ("CD8A", "Outcome"))
+
+
 def test_a_score_needs_a_stated_cutoff_and_an_unknown_stays_unknown(tmp_path):
     text = "id,sensor\na,10\nb,9.9\nc,"
     labels = labels_of(tmp_path, text, patient_column="id", msi_column="sensor", msi_cutoff=10)
@@ -94,6 +124,8 @@ def test_a_score_needs_a_stated_cutoff_and_an_unknown_stays_unknown(tmp_path):
         ("p1_a", "P1"),
         ("P1-2.b", "P1-2"),
         ("P12", None),
+        ("P1 (2)", None),
+        ("P1_a (2)", None),
         ("TCGA-AA-3527-01Z-00-DX1.2003", "TCGA-AA-3527"),
         ("scan 44", "P9"),
     ],

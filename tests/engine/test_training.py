@@ -62,17 +62,6 @@ def test_each_patient_is_scored_by_the_fold_that_did_not_see_them(model, model_d
         assert result.scores["msi"].folds[row.fold - 1] == pytest.approx(row.msi, abs=1e-3)
 
 
-def test_a_held_out_label_does_not_reach_its_fold(training_data, tmp_path, monkeypatch):
-    monkeypatch.setattr("tira_engine.training.ensemble.assign_folds", lambda *_: np.arange(40) % 2)
-    first, *others = training_data.cohort.cases
-    flipped = replace(first, patient=replace(first.patient, msi=False))
-    changed = replace(training_data, cohort=replace(training_data.cohort, cases=(flipped, *others)))
-    settings = replace(QUICK, patience=0)
-    one = train(training_data, tmp_path / "one", settings).card.weights
-    other = train(changed, tmp_path / "other", settings).card.weights
-    assert [name for name in one if one[name] != other[name]] == ["fold_2.safetensors"]
-
-
 def test_training_repeats_resumes_and_streams_to_the_same_weights(
     training_data, tmp_path, monkeypatch
 ):

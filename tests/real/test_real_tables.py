@@ -19,7 +19,7 @@ def test_cbioportals_two_formats_are_read_as_they_are(real_data):
     with pytest.raises(TiraError, match="MSI MANTIS Score, MSIsensor Score, Subtype"):
         read_labels(download)
     labels = read_labels(download, LabelOptions(msi_column="Subtype"))
-    assert counts(labels, "msi") == (63, 396)
+    assert counts(labels, "msi") == (63, 386)
     assert {patient.cohort for patient in labels.patients.values()} == {"COAD", "READ"}
     options = LabelOptions(msi_column="MSI_SENSOR_SCORE", msi_cutoff=10)
     raw = read_labels(real_data / "tables" / "data_clinical_sample.txt", options)

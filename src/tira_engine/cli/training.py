@@ -138,7 +138,7 @@ def train(
     folds: Annotated[int, _tuning("Folds, and so networks.", 2)] = _PAPER.folds,
     epochs: Annotated[int, _tuning("Most epochs of stage 2.", 1)] = _PAPER.epochs,
     patience: Annotated[
-        int, _tuning("For early stopping. 0 keeps the last epoch.", 0)
+        int, _tuning("Epochs without gain on a fifth of the training folds. 0 runs them all.", 0)
     ] = _PAPER.patience,
     learning_rate: Annotated[float, _tuning("Of stage 2.", 0)] = _PAPER.learning_rate,
     weight_decay: Annotated[float, _tuning("Of stage 2.", 0)] = _PAPER.weight_decay,
@@ -157,7 +157,7 @@ def train(
     pooling: o.StatedPooling = None,
     color: o.StatedColor = None,
 ) -> None:
-    """Train a fold ensemble. The defaults are the paper's."""
+    """Train a fold ensemble, with the paper's settings but stricter cross-validation."""
     from tira_engine.cohorts.cases import feature_files, gather_cohort
     from tira_engine.cohorts.measurements import read_descriptors
     from tira_engine.evaluation.screening import read_selection

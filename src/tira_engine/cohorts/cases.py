@@ -1,6 +1,6 @@
 """Joining feature files to the patients of a label table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +8,10 @@ from pathlib import Path
 from tira_engine.bags.inputs import find_inputs
 from tira_engine.cohorts.labels import Labels, Patient, class_counts, is_normal_tissue
 from tira_engine.errors import TiraError
+from tira_engine.names import as_typed, unnumbered
 from tira_engine.tasks import TASKS
+
+_NAMESAKES = "Files that share a name, left out until each is renamed for its patient"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Cohort:
     patients_without_files: tuple[str, ...] = ()
     patients_without_label: tuple[str, ...] = ()
     files_of_normal_tissue: tuple[str, ...] = ()
+    namesakes: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
 
     def account(self) -> list[str]:
         """Class counts, and every file and patient that could not be used."""
@@ -35,6 +40,7 @@ class Cohort:
         left_over = {
             "Files that match no patient": self.files_without_patient,
             "Files of normal tissue": self.files_of_normal_tissue,
+            _NAMESAKES: self.namesakes,
             "Patients without a feature file": self.patients_without_files,
             "Patients without an MSI label": self.patients_without_label,
         }
@@ -52,13 +58,28 @@ def feature_files(paths: Sequence[Path]) -> list[Path]:
     return files
 
 
+def _namesakes(files: Sequence[Path], labels: Labels) -> set[Path]:
+    """The files whose name does not say whose they are, because another slide had it too.
+
+    Those are one name in several folders, and `001` with `001 (2)` unless the table lists the
+    latter. Which of them kept the plain name was chance.
+    """
+    names = {path: as_typed(path.stem).casefold() for path in files}
+    shared = {name for name, count in Counter(names.values()).items() if count > 1}
+    for name in names.values():
+        if unnumbered(name) != name and labels.patient_of(name) is None:
+            shared |= {name, unnumbered(name)}
+    return {path for path, name in names.items() if name in shared}
+
+
 def gather_cohort(features: Sequence[Path], labels: Labels) -> Cohort:
     files: defaultdict[Patient | None, list[Path]] = defaultdict(list)
-    normal = []
-    for path in feature_files(features):
+    normal, found = [], feature_files(features)
+    namesakes = _namesakes(found, labels)
+    for path in found:
         if is_normal_tissue(path.stem):
             normal.append(path.name)
-        else:
+        elif path not in namesakes:
             files[labels.patient_of(path.stem)].append(path)
     strays = files.pop(None, [])
     patients = sorted(labels.patients.values(), key=lambda patient: patient.id)
@@ -68,7 +89,11 @@ def gather_cohort(features: Sequence[Path], labels: Labels) -> Cohort:
         patients_without_files=tuple(p.id for p in patients if p not in files),
         patients_without_label=tuple(p.id for p in patients if p in files and p.msi is None),
         files_of_normal_tissue=tuple(normal),
+        namesakes=tuple(path.name for path in found if path in namesakes),
+        label_columns=labels.columns,
     )
+    if not cohort.cases and namesakes:
+        raise TiraError(f"No patient is left. {_NAMESAKES}: {', '.join(cohort.namesakes[:10])}.")
     if not cohort.cases:
         example = f" A file is named {strays[0].name}." if strays else ""
         raise TiraError(

@@ -10,7 +10,7 @@ import numpy as np
 from tira_engine.bags.inputs import INPUT_SUFFIXES
 from tira_engine.cohorts.hospitals import read_hospitals
 from tira_engine.errors import TiraError
-from tira_engine.names import as_typed, key_of
+from tira_engine.names import as_typed, is_numbered, key_of
 from tira_engine.tables import Table, is_missing, read_table
 from tira_engine.tasks import POSITIVE_NAMES, TMB_HIGH_PER_MB
 
@@ -71,22 +71,37 @@ class Patient:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Patients, and the patient of each listed slide. Both are keyed without regard to case."""
+    """Patients, and the patient of each listed slide. Both are keyed without regard to case.
+
+    `columns` are those that the ids, labels and cohorts were read from, which are no measurements.
+    """
 
     patients: Mapping[str, Patient]
     slides: Mapping[str, str]
     origin: str = ""
+    columns: tuple[str, ...] = ()
 
     def patient_of(self, name: str) -> Patient | None:
-        """The patient whose slide or id is this file name, or leads it up to a separator."""
-        name = as_typed(name).casefold()
-        ends = [len(name), *(match.start() for match in re.finditer(r"[-_. ]", name))]
-        for end in sorted(ends, reverse=True):
-            if name[:end] in self.slides:
-                return self.patients.get(self.slides[name[:end]])
-            if name[:end] in self.patients:
-                return self.patients[name[:end]]
+        """The patient whose slide or id is this file name, or leads it up to a separator.
+
+        A name such as `001 (2)` must match whole: we give it to a namesake of `001`, who may be
+        anyone.
+        """
+        name = as_typed(name)
+        cuts = () if is_numbered(name) else re.finditer(r"[-_. ]", name)
+        for end in sorted([len(name), *(cut.start() for cut in cuts)], reverse=True):
+            start = name[:end].casefold()
+            if start in self.slides or start in self.patients:
+                return self._listed(start)
         return None
+
+    def exactly(self, name: str) -> Patient | None:
+        """The patient whose id or listed slide is just this name, or this TCGA barcode's."""
+        name = as_typed(name)
+        return self._listed(name.casefold()) or self._listed(patient_id(name).casefold())
+
+    def _listed(self, key: str) -> Patient | None:
+        return self.patients.get(self.slides.get(key, key))
 
 
 def labels_of(ids: Iterable[str]) -> Labels:
@@ -139,11 +154,12 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
         patients[name.casefold()] = _merged(patients.get(name.casefold(), new), new, table.name)
     origin = f"{table.name}: MSI from column {msi}; TMB {f'from {tmb}' if tmb else 'absent'}."
     origin = f"{origin} {note}".rstrip()
+    columns = tuple(filter(None, (options.patient_column, msi, tmb, cohort)))
     if options.slide_table is not None:
         table = read_table(options.slide_table, known)
         table.require(*SLIDE_COLUMNS)
         ids = patient_ids(table, next(iter(table.matching(filter(None, named[:1]))), None))
-    return Labels(patients, _slides(table, ids), origin)
+    return Labels(patients, _slides(table, ids), origin, columns)
 
 
 def without_normal_tissue(table: Table) -> Table:
@@ -206,7 +222,8 @@ def _word(table: Table, line: int, column: str, task: str) -> bool | None:
     if re.fullmatch(r"[01]([.,]0+)?", cell):
         return cell.startswith("1")
     if task == "msi" and (subtype := _SUBTYPE.fullmatch(cell)):
-        return subtype[1].upper() == "MSI"
+        # POLE takes precedence over MSI among the subtypes, and a tumor can be both.
+        return {"MSI": True, "POLE": None}.get(subtype[1].upper(), False)
     # A trailing sign, as in "MSI-", reverses the word before it.
     if key_of(cell) in _WORDS[task] and not cell.endswith(("-", "?", "-)")):
         return _WORDS[task][key_of(cell)]

@@ -19,6 +19,8 @@ from tira_engine.errors import TiraError
 from tira_engine.tables import Table, is_missing, read_table
 from tira_engine.topology.names import DESCRIPTORS, RETAINED
 
+_MMR_COLUMNS = ("mmr", "dmmr", "mmr status")
+
 
 def by_patient(table: Table, columns: Mapping[str, str], labels: Labels) -> pd.DataFrame:
     """A row for each known patient. Several rows of one are averaged, by tile count if given."""
@@ -37,18 +39,21 @@ def read_descriptors(
     table = read_table(path, (*PATIENT_COLUMNS, *SLIDE_COLUMNS, *DESCRIPTORS))
     # The table that `tira predict` writes also has columns that rest on a model's attention.
     is_ours = all(table.find(name) for name in DESCRIPTORS)
-    names = selected or (tuple(RETAINED) if is_ours else _measured(table))
+    label_columns = table.matching((*LABEL_COLUMNS, *_MMR_COLUMNS, *labels.columns))
+    if both := [name for name in table.matching(selected) if name in label_columns]:
+        raise TiraError(f"{', '.join(both)} serves as a label, so it cannot be a stage 1 target.")
+    names = selected or (tuple(RETAINED) if is_ours else _measured(table, label_columns))
     if not names:
-        raise TiraError(f"{table.name} has no column of measurements beside the patients' ids.")
+        raise TiraError(f"{table.name} has no column of measurements beside ids and labels.")
     values = by_patient(table, {name: table.require(name) for name in names}, labels)
     if values.empty:
         raise TiraError(f"No row of {table.name} belongs to a patient of the label table.")
     return values
 
 
-def _measured(table: Table) -> tuple[str, ...]:
-    """Columns that are mostly numbers. A label is none: stage 1 sees the held-out folds too."""
-    others = table.matching((*PATIENT_COLUMNS, *SLIDE_COLUMNS, *LABEL_COLUMNS, "tiles_total"))
+def _measured(table: Table, label_columns: list[str]) -> tuple[str, ...]:
+    """The columns that are mostly numbers, apart from ids and labels."""
+    others = label_columns + table.matching((*PATIENT_COLUMNS, *SLIDE_COLUMNS, "tiles_total"))
     return tuple(
         column
         for column in table.cells.columns

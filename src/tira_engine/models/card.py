@@ -59,7 +59,10 @@ class TissueCard(Record):
 
 
 class RuleOut(Record):
-    """A site's own threshold: a score below it is called unlikely to be positive."""
+    """A site's own threshold: a score below it is called unlikely to be positive.
+
+    It holds for the `unit` that it was fitted on. Up to format 3 that was a patient's mean score.
+    """
 
     threshold: Share
     target_sensitivity: Share
@@ -69,6 +72,7 @@ class RuleOut(Record):
     tests_saved: Share
     patients: int
     positives: int
+    unit: Literal["slide", "patient"] = "patient"
 
 
 class TaskCard(Record):
@@ -81,6 +85,12 @@ class TaskCard(Record):
     patients: int
     positives: int
     rule_out: RuleOut | None = None
+    patient_rule_out: RuleOut | None = None
+
+    def rule_out_for(self, unit: str) -> RuleOut | None:
+        """The site's threshold that was fitted on single slides, or on patients' means."""
+        rules = (self.rule_out, self.patient_rule_out)
+        return next((rule for rule in rules if rule and rule.unit == unit), None)
 
 
 class TrainingCard(Record):
@@ -201,13 +211,25 @@ class ModelCard(FolderCard):
         spec = ENCODERS.get(self.recipe.encoder)
         if spec and spec.licence not in ("Apache-2.0", "MIT"):
             lines.append(f"The encoder's licence is {spec.licence}.")
-        if rule := self.tasks["msi"].rule_out:
-            lines.append(
-                f"Calibrated on {rule.patients} local patients ({rule.positives} MSI-H): scores "
-                f"below {rule.threshold:.3f} rule out with sensitivity {rule.sensitivity:.0%} "
-                f"(at least {rule.sensitivity_low:.0%}, with 95% confidence)."
-            )
+        lines += _calibration(self.tasks["msi"])
         return [line for line in (*lines, RESEARCH_ONLY) if line]
+
+
+def _calibration(task: TaskCard) -> list[str]:
+    scored = {"slide": "a slide's score", "patient": "a patient's mean score"}
+    lines = [
+        f"Calibrated on {rule.patients} local patients ({rule.positives} MSI-H): {score} below "
+        f"{rule.threshold:.3f} rules out with sensitivity {rule.sensitivity:.0%} (at least "
+        f"{rule.sensitivity_low:.0%}, with 95% confidence)."
+        for unit, score in scored.items()
+        if (rule := task.rule_out_for(unit))
+    ]
+    if lines and not task.rule_out_for("slide"):
+        lines.append(
+            "It has no rule-out threshold for single slides. Calibrate it on a table of slides to "
+            "get one."
+        )
+    return lines
 
 
 Card = TypeVar("Card", bound=FolderCard)

@@ -9,6 +9,7 @@ from tira_engine.cohorts.measurements import read_descriptors
 from tira_engine.errors import TiraError
 from tira_engine.evaluation.screening import read_selection
 from tira_engine.models.folder import load_tissue_model
+from tira_engine.progress import OnProgress, track
 from tira_engine.study.plan import Plan
 from tira_engine.training.data import TrainingData
 
@@ -22,6 +23,13 @@ class Transfer:
     data: TrainingData
     selected: tuple[str, ...]
     targets: Mapping[str, Cohort]
+
+    def require_distinct_slides(self, on_progress: OnProgress) -> None:
+        """Refuse a target that holds a copy of a source's slide. This reads every file."""
+        for target in self.targets.values():
+            cases = track((*self.data.cohort.cases, *target.cases), "Comparing slides", on_progress)
+            for _ in self.data.distinct_bags(cases):
+                pass
 
 
 class Inputs:
@@ -65,7 +73,9 @@ class Inputs:
         data = self.data(encoder, plan.cohorts)
         selected = read_selection(plan.select) if plan.select else ()
         if plan.descriptors is not None:
+            columns = [c for name in plan.cohorts for c in self.cohort(encoder, name).label_columns]
             known = labels_of(case.patient.id for case in data.cohort.cases)
+            known = replace(known, columns=tuple(columns))
             data = replace(data, descriptors=read_descriptors(plan.descriptors, known, selected))
         targets = {name: self.cohort(encoder, name) for name in plan.targets}
         for name in (*plan.cohorts, *targets):

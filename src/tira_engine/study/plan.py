@@ -22,6 +22,7 @@ from tira_engine.errors import TiraError
 from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
 
 RANDOM_REFERENCE = "random-reference"
+SOURCE_CV = "Source CV"
 # What the study itself varies, and so cannot be set under [training].
 _VARIED = ("method", "without", "reference", "targets")
 _TUNABLE = [field.name for field in fields(TrainSettings) if field.name not in _VARIED]
@@ -120,6 +121,21 @@ class Plan(Section):
     @property
     def source(self) -> str:
         return next(iter(self.sources))
+
+    @property
+    def follows_paper(self) -> bool:
+        """Whether the held-out folds guide training, as the paper lets them."""
+        return self.training.get("protocol") == "paper"
+
+    @property
+    def plain_validation(self) -> str:
+        """What the tables call a model's own folds, beside "nested" and "hospital"."""
+        return "paper" if self.follows_paper else "folds"
+
+    @property
+    def source_shift(self) -> str:
+        """What the tables call the scores of a model's own held-out folds."""
+        return "Source, paper's protocol (optimistic)" if self.follows_paper else SOURCE_CV
 
     def settings(self, source: str, variant: str) -> TrainSettings:
         """How to train a method, or TIRA with one of its parts changed."""

@@ -10,6 +10,7 @@ from tira_engine.export.figures import write_figure
 from tira_engine.export.report import REPORT_FILE, TEMPLATES
 from tira_engine.files import write_text
 from tira_engine.models.card import read_model_card
+from tira_engine.own_files import claim, csv_rows, holds, make_way
 from tira_engine.study.figures import StudyFigure
 from tira_engine.study.results import NAMES, Results
 from tira_engine.study.tables import StudyTable
@@ -28,12 +29,16 @@ def write_study(
 ) -> Path:
     """Write everything, and return the report. A table that is no longer made is removed."""
     tables = [*tables, _patients(results), _models(results, out)]
+    parts: list[StudyTable | StudyFigure] = [*tables, *figures]
+    paths = [out / f"{part.name}.{suffix}" for part in parts for suffix in ("csv", "png")]
+    require_room(out)
+    for path in paths:
+        make_way(path, _looks_ours)
+    for path in paths:
+        path.unlink(missing_ok=True)
     write_table(results.metrics, out / "metrics.csv")
     pictures = {}
-    parts: list[StudyTable | StudyFigure] = [*tables, *figures]
     for part in parts:
-        for suffix in ("csv", "png"):
-            (out / f"{part.name}.{suffix}").unlink(missing_ok=True)
         if not part.rows.empty:
             write_table(part.rows, out / f"{part.name}.csv")
         if isinstance(part, StudyFigure) and part.figure is not None:
@@ -46,7 +51,28 @@ def write_study(
         notes=notes,
     )
     write_text(out / REPORT_FILE, page)
+    for path in filter(Path.exists, (*paths, out / "metrics.csv", out / REPORT_FILE)):
+        claim(path)
     return out / REPORT_FILE
+
+
+def require_room(out: Path) -> None:
+    """Refuse a folder in which a file of the user's has one of a study's everyday names."""
+    for name in ("metrics.csv", "patients.csv", "models.csv", REPORT_FILE):
+        make_way(out / name, _looks_ours)
+
+
+def _looks_ours(path: Path) -> bool:
+    """Whether a study wrote this file, judging by its content and the runs beside it."""
+    if not path.with_name("runs").is_dir():
+        return False
+    if path.suffix == ".html":
+        return holds(path, b"numbered like those of the TIRA")
+    if path.suffix == ".png":
+        return holds(path, b"Matplotlib")
+    header = next(iter(csv_rows(path)), [])
+    is_numbered = path.name.startswith(("table_", "figure_"))
+    return "encoder" in header or (is_numbered and bool({"model", "descriptor"} & set(header)))
 
 
 def _patients(results: Results) -> StudyTable:

@@ -9,7 +9,7 @@ from tira_engine.cohorts.cases import Cohort
 from tira_engine.cohorts.labels import Labels
 from tira_engine.cohorts.scores import ScoredCohort, read_scores
 from tira_engine.evaluation.comparison import metric_rows
-from tira_engine.study.plan import RANDOM_REFERENCE, Plan
+from tira_engine.study.plan import RANDOM_REFERENCE, SOURCE_CV, Plan
 from tira_engine.study.runs import Run
 
 NAMES = {
@@ -25,7 +25,6 @@ NAMES = {
     "topology": "TIRA without topology supervision",
     RANDOM_REFERENCE: "TIRA with a random reference",
 }
-SOURCE_CV = "Source CV"
 
 
 class Results:
@@ -72,11 +71,12 @@ def _labels(cohort: Cohort) -> Labels:
 
 def _about(plan: Plan, run: Run, cohort: str) -> dict[str, object]:
     source = run.transfer.source
+    own = SOURCE_CV if run.validation else plan.source_shift
     return {
         "encoder": run.transfer.encoder,
         "source": source,
         "model": NAMES[run.variant],
-        "validation": run.validation or "paper",
+        "validation": run.validation or plan.plain_validation,
         "cohort": cohort,
-        "shift": SOURCE_CV if cohort == source else plan.shift(source, cohort),
+        "shift": own if cohort == source else plan.shift(source, cohort),
     }

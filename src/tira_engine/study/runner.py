@@ -10,7 +10,7 @@ from tira_engine.progress import OnProgress, quiet
 from tira_engine.study.figures import study_figures
 from tira_engine.study.inputs import Inputs
 from tira_engine.study.plan import read_plan
-from tira_engine.study.report import write_study
+from tira_engine.study.report import require_room, write_study
 from tira_engine.study.results import Results
 from tira_engine.study.runs import Run, planned_runs
 from tira_engine.study.screening import screening_tables
@@ -27,11 +27,14 @@ def run_study(
 ) -> Path:
     """Train and score what is not yet finished, write the tables, and return the report's path."""
     plan, out = read_plan(path), Path(out).resolve()
+    require_room(out)
     inputs = Inputs(plan, on_note)
     runs = list(planned_runs(plan, inputs, out))
     screening = list(screening_tables(plan, inputs, out, on_progress))
     waiting = [run for run in runs if not run.is_finished()]
     on_note(f"{len(runs) - len(waiting)} of {len(runs)} runs are finished.")
+    for transfer in dict.fromkeys(run.transfer for run in waiting):
+        transfer.require_distinct_slides(on_progress)
 
     def finish_here(run: Run) -> None:
         run.finish(lambda step: on_progress(replace(step, stage=f"{run}. {step.stage}")))

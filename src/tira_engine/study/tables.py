@@ -7,7 +7,7 @@ import pandas as pd
 
 from tira_engine.evaluation.comparison import Row, difference_rows, enrichment_rows
 from tira_engine.study.plan import RANDOM_REFERENCE
-from tira_engine.study.results import NAMES, SOURCE_CV, Results
+from tira_engine.study.results import NAMES, Results
 from tira_engine.study.runs import PAIR
 from tira_engine.training.settings import ABLATIONS, METHODS
 
@@ -43,7 +43,7 @@ def _where(results: Results, **wanted: str | Iterable[str]) -> pd.DataFrame:
     usual = {
         "encoder": plan.encoder,
         "source": plan.source,
-        "validation": "paper",
+        "validation": plan.plain_validation,
         "metric": "auroc",
     }
     for column, values in (usual | wanted).items():
@@ -64,7 +64,7 @@ def _gaps(
             yield {
                 "encoder": results.plan.encoder,
                 "source": source,
-                "validation": "paper",
+                "validation": results.plan.plain_validation,
                 "cohort": target,
                 "shift": results.plan.shift(source, target),
                 **row,
@@ -99,7 +99,7 @@ def _transfers(results: Results) -> StudyTable:
     return StudyTable(
         "table_4_transfers",
         "Table 4. AUROC of every transfer, with paired differences",
-        _with_gaps(rows[rows["shift"] != SOURCE_CV], gaps),
+        _with_gaps(rows[rows["cohort"] != rows["source"]], gaps),
         ("source", "cohort", "shift"),
         ("task", "model"),
         _NO_PAIR,
@@ -114,7 +114,7 @@ def _ablations(results: Results) -> StudyTable:
     crossed = rows[rows["cohort"].isin(results.plan.cross_cancer_targets())]
     mean = crossed.groupby(keys)["value"].mean()
     full = crossed[crossed["model"] == NAMES["tira"]].groupby("task")["value"].mean()
-    source = rows[rows["shift"] == SOURCE_CV].set_index(keys)["value"]
+    source = rows[rows["cohort"] == rows["source"]].set_index(keys)["value"]
     drops = {
         "Drop from source to cross-cancer": source - mean,
         "Cross-cancer drop from TIRA": -mean.sub(full, level="task") if len(mean) else mean,
@@ -178,12 +178,12 @@ def _calibration(results: Results) -> StudyTable:
 
 
 def _validation(results: Results) -> StudyTable:
-    kinds = ("paper", *results.plan.validation)
-    rows = _where(results, validation=kinds, shift=SOURCE_CV)
-    stricter = rows["model"][rows["validation"] != "paper"]
+    plan = results.plan
+    rows = _where(results, validation=(plan.plain_validation, *plan.validation), cohort=plan.source)
+    stricter = rows["model"][rows["validation"] != plan.plain_validation]
     return StudyTable(
         "source_validation",
-        "Source AUROC under the paper's folds, and with the whole pipeline held out",
+        "Source AUROC of the models' own folds, and with the whole pipeline held out",
         rows[rows["model"].isin(stricter)],
         ("model", "validation"),
         ("task",),

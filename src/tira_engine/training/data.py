@@ -1,6 +1,6 @@
 """What a model is trained on: the source patients' files, and what gives them stage 1 targets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -63,6 +63,22 @@ class TrainingData:
 
     def bags(self, case: Case) -> list[Bag]:
         return [self.read(path) for path in case.files]
+
+    def distinct_bags(self, cases: Iterable[Case]) -> Iterator[tuple[Case, list[Bag]]]:
+        """Each patient's bags. One slide under two patients' names could be tested on itself."""
+        first: dict[str, tuple[Case, Path]] = {}
+        for case in cases:
+            bags = self.bags(case)
+            for path, bag in zip(case.files, bags, strict=True):
+                # Sorted, so that the order of the tiles does not matter.
+                content = key_of(np.sort(bag.features.sum(axis=1)).tobytes())
+                owner, twin = first.setdefault(content, (case, path))
+                if owner is not case and bag.tiling.count:
+                    raise TiraError(
+                        f"{twin.name} and {path.name} hold the same features, but belong to the "
+                        f"patients {owner.patient.id} and {case.patient.id}. Remove one of them."
+                    )
+            yield case, bags
 
     def read(self, path: Path) -> Bag:
         bag = read_bag(path, self.stated)

@@ -4,22 +4,22 @@ import copy
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress, groupby
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
 
 from tira_engine.arrays import Floats, Ints
-from tira_engine.cohorts.cases import Case
 from tira_engine.devices import seeded
 from tira_engine.errors import TiraError
 from tira_engine.files import require_unused
 from tira_engine.models.adapter import Adapter
-from tira_engine.models.card import ForeignCard, ModelCard
+from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import (
     Model,
     Net,
@@ -31,19 +31,22 @@ from tira_engine.models.folder import (
 from tira_engine.models.methods import build_network
 from tira_engine.models.mil import MilNetwork
 from tira_engine.models.records import require_room_for_records
-from tira_engine.models.signature import signature_of
 from tira_engine.organs import organs_of
 from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.tasks import TASKS
+from tira_engine.training.bag_sizes import matched_sizes
 from tira_engine.training.data import TrainingData
 from tira_engine.training.records import out_of_fold, task_cards, training_card
-from tira_engine.training.reference import choose_reference
-from tira_engine.training.samples import sample_of, window_samples
 from tira_engine.training.settings import TrainSettings
-from tira_engine.training.stage1 import Sample, Subset, fit_adapter
-from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
-from tira_engine.training.steadying import Variation
+from tira_engine.training.stage1 import fit_adapter
+from tira_engine.training.stage2 import (
+    assign_folds,
+    fit_fold,
+    score_patients,
+    training_and_validation,
+)
 from tira_engine.training.store import BagStore, pooled_views
+from tira_engine.training.survey import Survey, survey_cohort
 
 
 def train(
@@ -66,7 +69,8 @@ def train(
     work.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(work / "lock", timeout=0):
-            _train(data, out, work, settings, description, on_progress, on_note)
+            survey = survey_cohort(data, settings, on_progress, on_note)
+            _train(data, survey, out, work, description, on_progress)
     except Timeout as error:
         raise TiraError(f"Another run is training {out}. Choose another --out.") from error
     except TiraError:
@@ -79,29 +83,17 @@ def train(
 
 def _train(
     data: TrainingData,
+    survey: Survey,
     out: Path,
     work: Path,
-    settings: TrainSettings,
     description: str,
     on_progress: OnProgress,
-    on_note: Callable[[str], None],
 ) -> None:
-    variation = Variation() if settings.steady else None
-    cases, samples, foreign = _summarize(data, settings, variation, on_progress, on_note)
-    patients = [case.patient for case in cases]
+    settings, patients = survey.settings, survey.patients
     folds = assign_folds(patients, settings)
-    reference, members = choose_reference(patients, settings)
-    on_note(f"Reference cohort: {reference or 'none, so no direction is suppressed'}.")
-    for row in np.flatnonzero(members).tolist():
-        samples[row] = replace(samples[row], subset=Subset.REFERENCE)
-    samples += _windows(data, settings)
-    kept = work / _fingerprint(data, cases, samples, settings)
-    adapter = _resumed(
-        kept / "adapter.safetensors",
-        Adapter(data.recipe.width, len(settings.stage1_targets), steady=bool(variation)),
-        lambda _: fit_adapter(samples, settings, on_progress, variation),
-    )
-    networks, scores = _fit_folds(data, cases, folds, adapter, settings, kept, on_progress)
+    kept = work / _fingerprint(data, survey)
+    adapters = _fit_adapters(data, survey, folds, kept, on_progress)
+    networks, scores = _fit_folds(data, survey, folds, adapters, kept, on_progress)
     card = ModelCard.model_validate(
         {
             "name": out.name,
@@ -110,72 +102,26 @@ def _train(
             "method": settings.method,
             "folds": settings.folds,
             "stage1_targets": settings.stage1_targets,
+            "stage1_by_fold": adapters[0] is not adapters[1],
             "tissue": data.tissue and data.tissue.card,
-            "foreign": foreign,
-            "is_steady": adapter.is_steady,
+            "foreign": survey.foreign,
+            "is_steady": adapters[0].is_steady,
             "organs": data.organs or organs_of(patient.cohort for patient in patients),
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
             "tasks": task_cards(patients, scores, settings.sensitivity),
-            "training": training_card(patients, reference, len(samples), settings),
+            "training": training_card(survey),
         }
     )
-    model = Model(card, data.tissue, (adapter,) * settings.folds, networks)
-    save_model(model, out, out_of_fold(cases, folds, scores, card))
+    model = Model(card, data.tissue, adapters, networks)
+    save_model(model, out, out_of_fold(survey.cases, folds, scores, card))
 
 
-def _summarize(
-    data: TrainingData,
-    settings: TrainSettings,
-    variation: Variation | None,
-    on_progress: OnProgress,
-    on_note: Callable[[str], None],
-) -> tuple[list[Case], list[Sample], ForeignCard | None]:
-    """The patients who have enough tiles to pool, and a stage 1 sample of each.
-
-    Their tiles are added to `variation` on the way, so that the files are read only once.
-    """
-    cases, samples, too_few = [], [], []
-    layouts: set[str] = set()
-    least = settings.bag_size or 1
-    for case in track(data.cohort.cases, "Reading features", on_progress):
-        bags = data.bags(case)
-        pooled = pooled_views(bags, data.tissue, settings.pooled_tissue)
-        if len(pooled.fields) < least:
-            too_few.append(case.patient.id)
-            continue
-        if variation:
-            variation.add(case.patient.id, pooled, settings.seed)
-        layouts |= {bag.layout for bag in bags if bag.layout}
-        targets = data.targets(case, bags, settings.stage1_targets)
-        samples.append(sample_of(np.concatenate([bag.features for bag in bags]), targets))
-        cases.append(case)
-    if too_few:
-        on_note(f"Under {least} tiles to pool, left out ({len(too_few)}): {', '.join(too_few)}")
-    if data.descriptors is not None and settings.stage1_targets:
-        measured = sum(not np.isnan(sample.targets).all() for sample in samples)
-        on_note(f"Stage 1 targets, known for {measured} patients: {', '.join(settings.targets)}")
-    if not layouts:
-        return cases, samples, None
-    signature = signature_of(np.stack([sample.mean for sample in samples]))
-    return cases, samples, ForeignCard(layouts=tuple(sorted(layouts)), signature=signature)
-
-
-def _windows(data: TrainingData, settings: TrainSettings) -> Iterator[Sample]:
-    for path in data.unlabelled:
-        assert data.tissue is not None
-        yield from window_samples(
-            data.read(path), data.tissue, settings.stage1_targets, settings.window_mm
-        )
-
-
-def _fingerprint(
-    data: TrainingData, cases: Sequence[Case], samples: Sequence[Sample], settings: TrainSettings
-) -> str:
+def _fingerprint(data: TrainingData, survey: Survey) -> str:
     """Changes with anything that would make a half-finished run's weights the wrong ones."""
-    stamps = [path.stat().st_mtime_ns for case in cases for path in case.files]
-    digest = hashlib.sha256(repr((cases, stamps, settings, data.identity())).encode())
-    for sample in samples:
+    stamps = [path.stat().st_mtime_ns for case in survey.cases for path in case.files]
+    digest = hashlib.sha256(repr((survey.cases, stamps, survey.settings, data.identity())).encode())
+    for sample in survey.samples:
         digest.update(sample.mean.tobytes() + sample.targets.tobytes())
     return digest.hexdigest()[:16]
 
@@ -190,41 +136,86 @@ def _resumed(path: Path, blank: Net, fit: Callable[[Net], Net]) -> Net:
     return network
 
 
+def _fit_adapters(
+    data: TrainingData, survey: Survey, folds: Ints, kept: Path, on_progress: OnProgress
+) -> tuple[Adapter, ...]:
+    """Each fold's stage 1.
+
+    A patient's cohort and outside measurements may go with their label, so a stage 1 that learns
+    from those must not see the fold's held-out patients. One that learns from the features alone
+    can know no label, and serves all folds.
+    """
+    settings, variation = survey.settings, survey.variation
+    blank = Adapter(data.recipe.width, len(settings.stage1_targets), steady=bool(variation))
+
+    def fit(name: str, held_out: Collection[int]) -> Adapter:
+        samples = [sample for row, sample in enumerate(survey.samples) if row not in held_out]
+        return _resumed(
+            kept / f"{name}.safetensors",
+            blank,
+            lambda _: fit_adapter(samples, settings, on_progress, variation),
+        )
+
+    is_measured = data.descriptors is not None and bool(settings.stage1_targets)
+    if settings.protocol == "paper" or not (survey.reference or is_measured):
+        return (fit("adapter", ()),) * settings.folds
+    return tuple(
+        fit(f"adapter_{fold}", set(np.flatnonzero(folds == fold).tolist()))
+        for fold in range(settings.folds)
+    )
+
+
 def _fit_folds(
     data: TrainingData,
-    cases: Sequence[Case],
+    survey: Survey,
     folds: Ints,
-    adapter: Adapter,
-    settings: TrainSettings,
+    adapters: Sequence[Adapter],
     kept: Path,
     on_progress: OnProgress,
 ) -> tuple[tuple[MilNetwork, ...], Floats]:
     """Each fold's network, and the (patients, 2) out-of-fold scores."""
-    networks, scores = [], np.empty((len(cases), len(TASKS)))
-    width = data.recipe.width
+    settings, patients = survey.settings, survey.patients
+    networks, scores = [], np.empty((len(patients), len(TASKS)))
     # A run that was killed left its bags, which can be tens of gigabytes.
     for stale in kept.parent.glob("*/bags*"):
         shutil.rmtree(stale)
-    with tempfile.TemporaryDirectory(prefix="bags", dir=kept) as folder:
-        store = BagStore(Path(folder), adapter, settings)
-        for case in track(cases, "Preparing bags", on_progress):
-            pooled = pooled_views(data.bags(case), data.tissue, settings.pooled_tissue)
-            store.add(case.patient.id, pooled)
-        for fold in range(settings.folds):
-            training = [cases[row].patient for row in np.flatnonzero(folds != fold).tolist()]
-            held_out = [cases[row].patient for row in np.flatnonzero(folds == fold).tolist()]
-            fit = partial(
-                fit_fold,
-                store=store,
-                training=training,
-                validation=held_out,
-                settings=settings,
-                stage=f"Stage 2, fold {fold + 1} of {settings.folds}",
-                on_progress=on_progress,
-            )
-            with seeded(settings.seed + fold):
-                blank = build_network(settings.method, width, biology=adapter.has_projector)
-                network = _resumed(kept / f"fold_{fold}.safetensors", blank, fit)
-            scores[folds == fold] = score_patients(network, store, held_out)
-            networks.append(network)
+    for adapter, its_folds in groupby(range(settings.folds), adapters.__getitem__):
+        with _bag_store(data, survey, adapter, kept, on_progress) as store:
+            for fold in its_folds:
+                held_out = list(compress(patients, folds == fold))
+                training, validation = training_and_validation(
+                    list(compress(patients, folds != fold)), held_out, settings
+                )
+                if survey.thins:
+                    store.thin(matched_sizes(training, survey.tiles))
+                fit = partial(
+                    fit_fold,
+                    store=store,
+                    training=training,
+                    validation=validation,
+                    settings=settings,
+                    stage=f"Stage 2, fold {fold + 1} of {settings.folds}",
+                    on_progress=on_progress,
+                )
+                with seeded(settings.seed + fold):
+                    blank = build_network(
+                        settings.method, data.recipe.width, biology=adapter.has_projector
+                    )
+                    network = _resumed(kept / f"fold_{fold}.safetensors", blank, fit)
+                scores[folds == fold] = score_patients(network, store, held_out)
+                networks.append(network)
+        # Or this store's bags would stay in memory while the next one fills.
+        del store, fit
     return tuple(networks), scores
+
+
+@contextmanager
+def _bag_store(
+    data: TrainingData, survey: Survey, adapter: Adapter, kept: Path, on_progress: OnProgress
+) -> Iterator[BagStore]:
+    with tempfile.TemporaryDirectory(prefix="bags", dir=kept) as folder:
+        store = BagStore(Path(folder), adapter, survey.settings)
+        for case in track(survey.cases, "Preparing bags", on_progress):
+            pooled = pooled_views(data.bags(case), data.tissue, survey.settings.pooled_tissue)
+            store.add(case.patient.id, pooled)
+        yield store

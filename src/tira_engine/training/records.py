@@ -16,7 +16,8 @@ from tira_engine.evaluation.rule_out import threshold_for_sensitivity
 from tira_engine.models.card import ModelCard, TaskCard, TrainingCard
 from tira_engine.models.records import FILE_SEPARATOR
 from tira_engine.tasks import TASKS
-from tira_engine.training.settings import TrainSettings
+from tira_engine.training.checks import labelled
+from tira_engine.training.survey import Survey
 
 
 def task_cards(
@@ -25,11 +26,9 @@ def task_cards(
     """A task whose labels are absent or all alike was not learnt, and gets no card or score."""
     cards = {}
     for column, task in enumerate(TASKS):
-        labels = np.array([patient.label(task) for patient in patients], float)
-        is_known = ~np.isnan(labels)
-        truth = labels[is_known] == 1
+        truth, known = labelled(patients, task, scores[:, column])
         if truth.any() and not truth.all():
-            cards[task] = _task_card(truth, scores[is_known, column], sensitivity)
+            cards[task] = _task_card(truth, known, sensitivity)
     return cards
 
 
@@ -47,16 +46,15 @@ def _task_card(truth: Flags, scores: Floats, sensitivity: float | None) -> TaskC
     )
 
 
-def training_card(
-    patients: Sequence[Patient], reference: str | None, samples: int, settings: TrainSettings
-) -> TrainingCard:
+def training_card(survey: Survey) -> TrainingCard:
     return TrainingCard(
-        patients=tuple(patient.id for patient in patients),
-        cohorts=dict(Counter(patient.cohort or "" for patient in patients)),
-        reference=reference,
-        stage1_samples=samples,
-        settings=asdict(settings),
+        patients=tuple(patient.id for patient in survey.patients),
+        cohorts=dict(Counter(patient.cohort or "" for patient in survey.patients)),
+        reference=survey.reference,
+        stage1_samples=len(survey.samples),
+        settings=asdict(survey.settings),
         software=f"napari-tira {version('napari-tira')}",
+        notes={note.code: str(note) for note in survey.notes},
     )
 
 
@@ -67,6 +65,5 @@ def out_of_fold(
     ids = [case.patient.id for case in cases]
     files = [FILE_SEPARATOR.join(path.stem for path in case.files) for case in cases]
     learnt = {task: scores[:, i] if task in card.tasks else np.nan for i, task in enumerate(TASKS)}
-    return pd.DataFrame(
-        {"slide": ids, "patient": ids, "status": "ok", **learnt, "fold": folds + 1, "files": files}
-    )
+    table = pd.DataFrame({"slide": ids, "patient": ids, "status": "ok", **learnt})
+    return table.assign(fold=folds + 1, slides=[len(case.files) for case in cases], files=files)

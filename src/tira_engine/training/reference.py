@@ -7,25 +7,35 @@ import numpy as np
 from tira_engine.arrays import Flags
 from tira_engine.cohorts.labels import Patient
 from tira_engine.errors import TiraError
+from tira_engine.notes import Note
 from tira_engine.training.settings import PAPER_REFERENCE, TrainSettings
+
+# With fewer patients on either side, the direction is that of those patients, not of a cohort.
+_LEAST_PATIENTS = 3
+_FEW_PATIENTS = 10
 
 
 def choose_reference(
     patients: Sequence[Patient], settings: TrainSettings
 ) -> tuple[str | None, Flags]:
     """The reference's name, or None if there is none, and which patients are in it."""
-    choice = settings.reference if settings.method == "tira" else "none"
+    choice = _choice(settings)
     is_random = choice.partition(":")[0] == "random"
     name = PAPER_REFERENCE if choice in ("auto", "random") else choice.removeprefix("random:")
-    members = np.array([(p.cohort or "").casefold() == name.casefold() for p in patients])
-    is_split = members.any() and not members.all()
-    if choice == "none" or (choice == "auto" and not is_split):
+    members = _members(patients, name)
+    fewer = _smaller_side(members)
+    if choice == "none" or (choice == "auto" and fewer < _LEAST_PATIENTS):
         return None, np.zeros(len(patients), bool)
-    if not is_split:
+    if not fewer:
         listed = ", ".join(sorted({p.cohort for p in patients if p.cohort})) or "none"
         raise TiraError(
             f"The reference '{name}' must be one of at least two cohorts among the training "
             f"patients. The label table's 'cohort' column gives them: {listed}."
+        )
+    if fewer < _LEAST_PATIENTS:
+        raise TiraError(
+            f"The reference '{name}' has {members.sum()} of the {len(patients)} patients. It "
+            f"needs at least {_LEAST_PATIENTS}, and as many outside it. Choose another, or 'none'."
         )
     if not is_random:
         return name, members
@@ -33,3 +43,31 @@ def choose_reference(
         raise TiraError(f"There are too few other patients to draw as many as {name} has.")
     others = np.random.default_rng(settings.seed).permutation(np.flatnonzero(~members))
     return "random", np.isin(np.arange(len(patients)), others[: members.sum()])
+
+
+def reference_note(
+    patients: Sequence[Patient], members: Flags, settings: TrainSettings
+) -> Note | None:
+    """Says so if the reference is small, or if the default one was too small to be used."""
+    outcome = "so the suppressed direction is uncertain"
+    if _choice(settings) == "auto" and not members.any():
+        members = _members(patients, PAPER_REFERENCE)
+        outcome = "so no direction was suppressed"
+    if not 0 < _smaller_side(members) < _FEW_PATIENTS:
+        return None
+    return Note(
+        "small_reference",
+        f"The reference cohort has {members.sum()} of the {len(members)} patients, {outcome}.",
+    )
+
+
+def _choice(settings: TrainSettings) -> str:
+    return settings.reference if settings.method == "tira" else "none"
+
+
+def _members(patients: Sequence[Patient], cohort: str) -> Flags:
+    return np.array([(p.cohort or "").casefold() == cohort.casefold() for p in patients], bool)
+
+
+def _smaller_side(members: Flags) -> int:
+    return int(min(members.sum(), (~members).sum()))

@@ -1,4 +1,4 @@
-"""What can be chosen about training. The defaults are the paper's."""
+"""What can be chosen about training. The defaults are the paper's, but for `protocol`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -20,10 +20,13 @@ class TrainSettings:
     `reference` is a cohort's name, "auto" (READ, if there is one), "random" (as many other patients
     as READ has; "random:NAME" matches another cohort) or "none".
     `without` names the parts of TIRA to leave out. `pooled_tissue` is empty
-    to pool every tile. A `patience` of 0 keeps the last epoch, so that the held-out fold plays no
-    part in training. `bag_size` draws that many tiles a patient afresh for each step. `steady`
+    to pool every tile. `bag_size` draws that many tiles a patient afresh for each step. `steady`
     is how strongly to damp the directions in which a patient's own tiles and views differ.
     `sensitivity` sets the thresholds, in place of the best balanced accuracy.
+
+    Under the "strict" `protocol`, a fifth of the training folds picks the epoch. Under the "paper"
+    one the held-out fold does, and stage 1 sees it too, so the figures are optimistic. A `patience`
+    of 0 trains on the whole training folds and keeps the last epoch.
     """
 
     method: str = "tira"
@@ -46,6 +49,7 @@ class TrainSettings:
 
     folds: int = 5
     split_by: Literal["patient", "hospital"] = "patient"
+    protocol: Literal["strict", "paper"] = "strict"
     epochs: int = 50
     patience: int = 15
     learning_rate: float = 1e-4
@@ -70,6 +74,8 @@ class TrainSettings:
             raise TiraError(
                 f"There is no method '{self.method}'. Choose from {', '.join(METHODS)}."
             )
+        if self.protocol not in ("strict", "paper"):
+            raise TiraError(f"There is no protocol '{self.protocol}'. Choose strict or paper.")
         if set(self.without) - set(ABLATIONS if self.method == "tira" else ()):
             raise TiraError(f"Only these parts of tira can be left out: {', '.join(ABLATIONS)}.")
         if unknown := set(self.pooled_tissue) - set(CODES):

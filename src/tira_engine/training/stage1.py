@@ -43,12 +43,12 @@ def _over_tiles(samples: Sequence[Sample], squares: bool = False) -> Floats:
 
 
 def suppression_direction(samples: Sequence[Sample]) -> Floats:
-    """Eq. 1, from means over all tiles, not over patients. Zero if there is no reference."""
+    """Eq. 1, from means over all tiles, not over patients. Zero if either side is empty."""
     cancer, reference = (
         [sample for sample in samples if sample.subset == subset]
         for subset in (Subset.CANCER, Subset.REFERENCE)
     )
-    if not reference:
+    if not (reference and cancer):
         return np.zeros_like(samples[0].mean)
     difference = _over_tiles(cancer) - _over_tiles(reference)
     return np.asarray(difference / (np.linalg.norm(difference) or 1))

@@ -1,6 +1,7 @@
 """Stage 2: splitting patients into folds, and fitting one fold's network."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from tira_engine.arrays import Floats, Ints
 from tira_engine.cohorts.labels import Patient
-from tira_engine.devices import best_device, has_fast_bf16
+from tira_engine.devices import best_device, has_fast_bf16, working_on
 from tira_engine.errors import TiraError
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.folder import finished
@@ -23,6 +24,7 @@ from tira_engine.training.store import BagStore
 
 # On smaller bags, converting the weights takes longer than bfloat16 saves.
 _MIXED_FROM_TILES = 512
+_VALIDATION_SHARE = 0.2
 
 
 def assign_folds(patients: Sequence[Patient], settings: TrainSettings) -> Ints:
@@ -46,8 +48,39 @@ def assign_folds(patients: Sequence[Patient], settings: TrainSettings) -> Ints:
     )
     folds = np.empty(len(patients), np.int64)
     for fold, (_, held_out) in enumerate(splitter.split(msi, msi, hospitals)):
+        if not len(held_out) or np.ptp(np.delete(msi, held_out).astype(int)) == 0:
+            raise TiraError(
+                f"The hospitals cannot be split into {settings.folds} folds that each hold some "
+                "out and leave both MSI-H and other patients to train on. Use fewer folds, or add "
+                "hospitals."
+            )
         folds[held_out] = fold
     return folds
+
+
+def training_and_validation(
+    training: Sequence[Patient], held_out: Sequence[Patient], settings: TrainSettings
+) -> tuple[Sequence[Patient], Sequence[Patient]]:
+    """The patients that a fold learns from, and those who pick its epoch, if any do.
+
+    The best of many epochs looks better than it is on those who picked it, even on pure noise. So
+    they are a share of each class of the training folds, and not the held-out patients.
+    """
+    if not settings.patience:
+        return training, ()
+    if settings.protocol == "paper":
+        return training, held_out
+    classes = [[patient for patient in training if patient.msi == high] for high in (True, False)]
+    if min(map(len, classes)) < 2:
+        return training, ()
+    rng = np.random.default_rng(settings.seed)
+    validation = [
+        members[row]
+        for members in classes
+        for row in rng.permutation(len(members))[: math.ceil(_VALIDATION_SHARE * len(members))]
+    ]
+    chosen = set(validation)
+    return [patient for patient in training if patient not in chosen], validation
 
 
 def fit_fold(
@@ -59,8 +92,27 @@ def fit_fold(
     stage: str,
     on_progress: OnProgress,
 ) -> MilNetwork:
-    """Train, and keep the epoch with the best validation MSI AUROC for both heads."""
-    network.to(best_device())
+    """Train, and keep the epoch with the best validation MSI AUROC for both heads.
+
+    Without both classes in `validation`, there is no AUROC to choose by, and the last is kept.
+    """
+    device = best_device()
+    with working_on(device):
+        best = _best_epoch(
+            network.to(device), store, training, validation, settings, stage, on_progress
+        )
+        return finished(best)
+
+
+def _best_epoch(
+    network: MilNetwork,
+    store: BagStore,
+    training: Sequence[Patient],
+    validation: Sequence[Patient],
+    settings: TrainSettings,
+    stage: str,
+    on_progress: OnProgress,
+) -> MilNetwork:
     optimizer = torch.optim.Adam(
         network.parameters(),
         lr=settings.learning_rate,
@@ -69,21 +121,22 @@ def fit_fold(
     )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.epochs)
     truth = np.array([patient.msi for patient in validation], bool)
-    # A held-out hospital may have patients of one class only, and then no AUROC to choose by.
-    stops_early = settings.patience > 0 and truth.any() and not truth.all()
-    best, best_epoch, best_auroc = network, 0, -1.0
+    stops_early = truth.any() and not truth.all()
+    best, best_epoch, best_merit = network, 0, (-1.0, 0.0)
     for epoch in range(settings.epochs):
         on_progress(Progress(stage, epoch, settings.epochs))
         _train_epoch(network.train(), optimizer, store, training, settings)
         schedule.step()
         if not stops_early:
             continue
-        scores = score_patients(network, store, validation, settings.precision)
-        if (value := auroc(truth, scores[:, 0])) > best_auroc:
-            best, best_epoch, best_auroc = copy.deepcopy(network), epoch, value
+        scores = score_patients(network, store, validation, settings.precision)[:, 0]
+        # A few patients often give equal AUROCs, and the first such epoch has hardly learnt.
+        brier = float(np.mean((scores - truth) ** 2)) if settings.protocol == "strict" else 0.0
+        if (merit := (auroc(truth, scores), -brier)) > best_merit:
+            best, best_epoch, best_merit = copy.deepcopy(network), epoch, merit
         if epoch - best_epoch >= settings.patience:
             break
-    return finished(best)
+    return best
 
 
 def _train_epoch(

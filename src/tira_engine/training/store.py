@@ -1,7 +1,7 @@
 """Patients' bags, passed through the frozen adapter once and then streamed from disk."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -77,6 +77,7 @@ class BagStore:
         self._bags: dict[str, Tensor | Path] = {}
         self._fields: dict[str, Ints] = {}
         self._held_bytes = 0
+        self._thinned: Mapping[str, int] = {}
 
     def add(self, patient_id: str, pooled: PooledTiles) -> None:
         settings = self._settings
@@ -92,19 +93,23 @@ class BagStore:
             np.save(buffer := BytesIO(), tiles.numpy())
             path.write_bytes(buffer.getvalue())
 
+    def thin(self, sizes: Mapping[str, int]) -> None:
+        """From now on, draw only so many of each of these patients' tiles for a training step."""
+        self._thinned = sizes
+
     def _load(self, patient_id: str) -> Tensor:
         bag = self._bags[patient_id]
         return torch.from_numpy(np.load(bag, mmap_mode="c")) if isinstance(bag, Path) else bag
 
     def for_training(self, patient_id: str) -> Tensor:
-        """(N, D) float16: one random view, and a fresh draw of its tiles if bags are of one size.
+        """(N, D) float16: one random view, and a fresh draw of its tiles if bags are cut to size.
 
         A slide has one scale throughout. Were views mixed within a bag, the network could score
         one scale higher than the other at no cost, and its threshold would not hold for slides.
         """
         views = self._load(patient_id)
         tiles = views[int(torch.randint(len(views), ()))]
-        if (size := self._settings.bag_size) is not None:
+        if (size := self._thinned.get(patient_id, self._settings.bag_size)) is not None:
             fields = self._fields[patient_id]
             tiles = tiles[_by_field(fields, size, lambda count: torch.randperm(count).numpy())]
         return tiles
