@@ -21,11 +21,11 @@ contributions:
       python_name: napari_tira.samples:mss_sample
   readers:
     - command: napari-tira.get_reader
-      accepts_directories: true
+      # napari offers a reader by these patterns alone, so they leave out pictures and folders.
       filename_patterns:
         ["*.svs", "*.ndpi", "*.mrxs", "*.scn", "*.bif", "*.vms", "*.vmu", "*.svslide", "*.dcm",
-         "*.czi", "*.avs", "*.tif", "*.tiff", "*.btf", "*.tf8", "*.png", "*.jpg", "*.jpeg",
-         "*.bmp", "*.webp"]
+         "*.dicom", "*.czi", "*.avs", "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.ptif",
+         "*.ptiff", "*.qptiff"]
   widgets:
     - command: napari-tira.panel
       display_name: MSI and TMB

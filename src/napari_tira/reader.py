@@ -11,9 +11,8 @@ from napari_tira.pyramid import Level, pyramid
 from napari_tira.stamps import file_stamp
 from tira_engine.errors import ResolutionError
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.dicom import dicom_series
-from tira_engine.slides.opening import open_slide
-from tira_engine.slides.readers import SLIDE_SUFFIXES
+from tira_engine.slides.opening import named_slide, open_slide
+from tira_engine.slides.readers import is_whole_slide, slide_stem
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 
@@ -38,7 +37,7 @@ class OpenSlide:
 
 
 def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
-    path = Path(path).resolve()
+    path = named_slide(Path(path).resolve())
     stamp, slide = file_stamp(path), open_slide(path)
     try:
         levels = pyramid(slide, on_progress)
@@ -52,7 +51,7 @@ def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
     except ResolutionError as error:
         opened = OpenSlide(path, slide, levels, stamp, None, error.problem)
     attributes = {
-        "name": path.stem,
+        "name": slide_stem(path),
         "rgb": True,
         "multiscale": True,
         "contrast_limits": (0, 255),
@@ -64,14 +63,11 @@ def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
-    if not all(_is_slide(Path(one)) for one in _listed(path)):
+    """Ordinary images are left to napari, though the panel opens them as slides if asked to."""
+    if not all(is_whole_slide(Path(one)) for one in _listed(path)):
         return None
     return lambda paths: [slide_layer(one) for one in _listed(paths)]
 
 
 def _listed(path: str | list[str]) -> list[str]:
     return path if isinstance(path, list) else [path]
-
-
-def _is_slide(path: Path) -> bool:
-    return len(dicom_series(path)) == 1 if path.is_dir() else path.suffix.lower() in SLIDE_SUFFIXES

@@ -8,8 +8,7 @@ from PIL import Image, ImageDraw
 from tira_engine import predict
 from tira_engine.bags.inputs import find_inputs
 from tira_engine.errors import NotAssessableError, ResolutionError, SlideError
-from tira_engine.slides import mask
-from tira_engine.slides import tiff as tiff_module
+from tira_engine.slides import mask, segmented
 from tira_engine.slides.grid import Grid, read_tile
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.order import balanced_order, sweeping_order
@@ -94,7 +93,7 @@ def test_a_sweep_decodes_each_stored_tile_once(slide, monkeypatch):
     monkeypatch.setattr(
         TiffSlide, "_decode", lambda self, *at: decoded.append(at) or decode(self, *at)
     )
-    monkeypatch.setattr(tiff_module, "_TILE_CACHE_BYTES", 60 * 256 * 256 * 3)
+    monkeypatch.setattr(segmented, "_TILE_CACHE_BYTES", 60 * 256 * 256 * 3)
     with open_slide(slide) as opened:
         grid = Grid.over(opened.size, 0.5, 112)
         cells = np.random.default_rng(0).permutation(np.argwhere(np.ones(grid.shape)))

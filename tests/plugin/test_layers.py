@@ -13,6 +13,7 @@ import shapely
 import yaml
 from helpers import write_tiff
 from napari.components import ViewerModel
+from npe2 import PluginManager
 
 import napari_tira
 from napari_tira.overlays import Overlays, readout
@@ -23,15 +24,34 @@ from napari_tira.samples import PublicSlide
 from napari_tira.stamps import file_stamp, has_changed
 from tira_engine import TiraError, predict
 from tira_engine.export.maps import outline_px
-from tira_engine.slides.readers import SLIDE_SUFFIXES
+from tira_engine.slides.readers import TIFF_SUFFIXES, VENDOR_SUFFIXES
 
 
-def test_the_manifest_offers_every_suffix_that_the_engine_reads(tmp_path):
+def test_the_manifest_offers_the_suffixes_of_slides(tmp_path):
     manifest = yaml.safe_load((Path(napari_tira.__file__).parent / "napari.yaml").read_text())
     patterns = manifest["contributions"]["readers"][0]["filename_patterns"]
-    assert set(patterns) <= {f"*{suffix}" for suffix in SLIDE_SUFFIXES}
+    assert patterns == [f"*{suffix}" for suffix in VENDOR_SUFFIXES + TIFF_SUFFIXES]
     assert get_reader("a.SVS") is not None
     assert get_reader("a.csv") is get_reader(str(tmp_path)) is None
+
+
+def test_ordinary_images_and_folders_are_left_to_napari(scene, slide, tmp_path):
+    plugins = PluginManager()
+    plugins.register(Path(napari_tira.__file__).parent / "napari.yaml")
+    for other in ("a.png", "a.JPG", "a.jpeg", "a.bmp", "a.webp", str(tmp_path)):
+        assert not list(plugins.iter_compatible_readers(other))
+    assert list(plugins.iter_compatible_readers(str(slide)))
+    assert get_reader(str(slide)) is not None
+    assert get_reader(str(write_tiff(tmp_path / "a.tif", scene[:512, :512], None))) is None
+
+
+def test_oblong_pixels_are_shown_in_their_true_shape(scene, tmp_path):
+    wide = scene[:900, :1200].repeat(2, axis=1)
+    path = write_tiff(tmp_path / "a.tif", wide, None, resolution=(4e4, 2e4), resolutionunit=3)
+    levels, attributes, _ = slide_layer(path)
+    with attributes["metadata"]["tira"].slide:
+        assert (levels[0].shape, attributes["scale"]) == ((900, 1200, 3), (0.5, 0.5))
+        assert np.abs(levels[0][:, :] - scene[:900, :1200].astype(int)).mean() < 1
 
 
 def test_a_slide_without_a_pyramid_is_given_one(scene, tmp_path):

@@ -12,8 +12,15 @@ from tira_engine.arrays import Ints, Pixels
 from tira_engine.encoders.recipe import USUAL_MPP
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import ResolutionError, TiraError
+from tira_engine.slides.corrected import corrected
+from tira_engine.slides.opening import failures_as_slide_errors
 from tira_engine.slides.picture import PictureSlide
-from tira_engine.slides.slide import Box
+from tira_engine.slides.readers import TIFF_SUFFIXES
+from tira_engine.slides.reading import Reading
+from tira_engine.slides.resolution import Resolution, believable_mpp, resolve
+from tira_engine.slides.slide import Box, Size, Slide
+from tira_engine.slides.survey import require_fine_enough
+from tira_engine.slides.tiff import TiffSlide
 
 AnyPath = Path | zipfile.Path
 MAX_TILES_ACROSS = 32
@@ -30,27 +37,27 @@ class TileImage:
     spec: EncoderSpec
     tile_px: int
     cells: Ints
+    reading: Reading
 
     @classmethod
     def of(cls, file: AnyPath, spec: EncoderSpec, mpp: float | None) -> "TileImage":
-        height, width = _read(file).shape[:2]
-        if mpp is None and (height, width) != (_USUAL_PX, _USUAL_PX):
-            raise ResolutionError(
-                f"{file.name} is {width} x {height} px, but tiles are {_USUAL_PX} px at "
-                f"{USUAL_MPP:g} um/px."
-            )
-        tile_px = round(spec.tile_um / (mpp or USUAL_MPP))
+        with _opened(file, spec) as image:
+            resolution = _resolution(image, mpp)
+        require_fine_enough(resolution.mpp, spec.recipe.mpp, spec.max_upsampling)
+        height, width = image.size.height_px, image.size.width_px
+        tile_px = round(spec.tile_um / resolution.mpp)
         shape = [max(1, int(side / tile_px + _MISSING_SHARE)) for side in (height, width)]
         if max(shape) > MAX_TILES_ACROSS:
             raise TiraError(
                 f"{file.name} is over {MAX_TILES_ACROSS} tiles across, too large for a tile image. "
                 "Name the file itself, to have it read as a slide."
             )
-        return cls(file, spec, tile_px, np.argwhere(np.ones(shape)))
+        return cls(file, spec, tile_px, np.argwhere(np.ones(shape)), image.reading.at(resolution))
 
     def pixels(self) -> Pixels:
         """The area of the tiles, mirrored outward where it does not fill whole fields."""
-        rgb = _read(self.file)
+        with _opened(self.file, self.spec) as image:
+            rgb = image.read(0, Box(0, 0, image.size.width_px, image.size.height_px))
         wanted = (self.cells[-1] + 1) * self.tile_px
         margins = np.maximum(0, wanted - rgb.shape[:2] + 1) // 2
         rgb = np.pad(rgb, [(margins[0],) * 2, (margins[1],) * 2, (0, 0)], "reflect")
@@ -68,6 +75,22 @@ class TileImage:
         return np.asarray(image.resize((self.spec.input_px,) * 2, resize))
 
 
-def _read(file: AnyPath) -> Pixels:
-    image = PictureSlide(Path(file.name), BytesIO(file.read_bytes()))
-    return image.read(0, Box(0, 0, image.size.width_px, image.size.height_px))
+def _opened(file: AnyPath, spec: EncoderSpec) -> Slide:
+    """Read as a slide is, so that the same metadata have the same meaning."""
+    path, content = Path(file.name), BytesIO(file.read_bytes())
+    reader = TiffSlide if file.name.lower().endswith(TIFF_SUFFIXES) else PictureSlide
+    with failures_as_slide_errors(file.name):
+        return corrected(reader(path, content), spec.recipe.follows_icc)
+
+
+def _resolution(image: Slide, mpp: float | None) -> Resolution:
+    """The user's, or the image's own, or else that of the usual tile."""
+    size = image.size
+    if mpp is not None or believable_mpp(image.recorded):
+        return resolve(image.path.name, image.recorded, mpp)
+    if size != Size(_USUAL_PX, _USUAL_PX):
+        raise ResolutionError(
+            f"{image.path.name} is {size.width_px} x {size.height_px} px, but tiles are "
+            f"{_USUAL_PX} px at {USUAL_MPP:g} um/px."
+        )
+    return Resolution(USUAL_MPP, "the usual tile size")

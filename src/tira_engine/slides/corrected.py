@@ -48,10 +48,6 @@ class CorrectedSlide(Slide):
     def file_size(self) -> Size:
         return self._stored.size
 
-    @property
-    def pixel_aspect(self) -> float:
-        return 1.0
-
     def read(self, level: int, box: Box) -> Pixels:
         return self.resampled(level, box.edges, Size(box.width, box.height), "bicubic")
 

@@ -4,7 +4,14 @@ from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
+import simplejpeg
+
+from tira_engine.slides.unsupported import unsupported
+
 _MAGIC_AT, _MAGIC = 128, b"DICM"
+# The tag, type and length that come before a file's frames.
+_PIXEL_DATA_HEADER_BYTES = 12
+_JPEG_2000_START, _CODING_STYLE_MARKER = b"\xff\x4f\xff\x51", b"\xff\x52"
 
 
 def is_dicom(file: Path) -> bool:
@@ -39,3 +46,49 @@ def _series_id(file: Path) -> str:
         return str(header.SeriesInstanceUID)
     except Exception:  # A damaged file stands alone, and is refused when it is opened.
         return file.name
+
+
+def require_true_colors(path: Path) -> None:
+    """Refuse a slide whose frames hold YCbCr that OpenSlide would pass on as RGB.
+
+    Some converters copy a scanner's tiles, Aperio's JPEG 2000 above all, under a header that does
+    not describe them. Glass then comes out salmon, and tissue blue-grey.
+    """
+    if any(map(_has_mislabelled_frames, files_of_slide(path))):
+        raise unsupported(
+            path,
+            "DICOM whose header misstates how its colors are stored",
+            "Use the scanner's original file, such as the SVS, or convert that to OME-TIFF.",
+        )
+
+
+def _has_mislabelled_frames(file: Path) -> bool:
+    import pydicom
+
+    with file.open("rb") as opened:
+        header = pydicom.dcmread(opened, stop_before_pixels=True)
+        syntax = header.file_meta.TransferSyntaxUID
+        if "VOLUME" not in header.get("ImageType", ()) or not syntax.is_encapsulated:
+            return False
+        opened.seek(_PIXEL_DATA_HEADER_BYTES, 1)
+        pydicom.encaps.parse_basic_offsets(opened)
+        frame = next(pydicom.encaps.generate_fragments(opened))
+    is_called_rgb = header.PhotometricInterpretation == "RGB"
+    if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
+        is_transformed, is_subsampled = _jpeg_2000_colors(frame)
+        return is_subsampled or not (is_called_rgb or is_transformed)
+    return is_called_rgb and simplejpeg.decode_jpeg_header(frame)[3] != "444"
+
+
+def _jpeg_2000_colors(frame: bytes) -> tuple[bool, bool]:
+    """Whether the decoder will turn its components into RGB, and whether some are subsampled.
+
+    Only chroma is ever subsampled.
+    """
+    at = frame.index(_JPEG_2000_START) + 2
+    # Each of three components has a bit depth, and then a step across and a step down.
+    components = frame[at + 40 : at + 49]
+    is_subsampled = max(components[1::3] + components[2::3]) > 1
+    while frame[at : at + 2] != _CODING_STYLE_MARKER:
+        at += 2 + (frame[at + 2] << 8 | frame[at + 3])
+    return bool(frame[at + 8]), is_subsampled

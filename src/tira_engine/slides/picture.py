@@ -1,9 +1,10 @@
 """Ordinary pictures: PNG, JPEG, BMP and WebP."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
-import numpy as np
 from PIL import Image
 
 from tira_engine.arrays import Pixels
@@ -18,27 +19,37 @@ class PictureSlide(Slide):
     """
 
     def __init__(self, path: Path, content: IO[bytes] | None = None) -> None:
-        self.path = path
+        self.path, self._source = path, content or path
+        self._rgb: Pixels | None = None
+        with self._image() as image:
+            self.levels, info = (Size(*image.size),), image.info
+        self.icc_profile = info.get("icc_profile")
+        across, down = info.get("jfif_density") or info.get("aspect") or info.get("dpi") or (1, 1)
+        self.pixel_aspect = float(down / across) if across else 1.0
+
+    @contextmanager
+    def _image(self) -> Iterator[Image.Image]:
+        name = self.path.name
         try:
-            with Image.open(content or path) as image:
-                self._rgb, info = on_white(image), image.info
+            with Image.open(self._source) as image:
+                yield image
         except Image.DecompressionBombError as error:
             raise SlideError(
-                f"{path.name} is too large to hold whole. Save it as a tiled TIFF."
+                f"{name} is too large to hold whole. Save it as a tiled TIFF."
             ) from error
         except (OSError, SyntaxError) as error:
-            raise SlideError(f"{path.name} is damaged or is not a picture ({error}).") from error
-        self.levels = (Size(self._rgb.shape[1], self._rgb.shape[0]),)
-        self.icc_profile = info.get("icc_profile")
-        self._density = info.get("jfif_density") or info.get("aspect") or info.get("dpi") or (1, 1)
+            raise SlideError(f"{name} is damaged or is not a picture ({error}).") from error
 
-    @property
-    def pixel_aspect(self) -> float:
-        across, down = self._density
-        return float(down / across) if across else 1.0
+    def decoded(self) -> Self:
+        """Decode it now, so that damage shows at once and threads do not each decode it."""
+        self.read(0, Box(0, 0, 1, 1))
+        return self
 
     def read(self, level: int, box: Box) -> Pixels:
+        if self._rgb is None:
+            with self._image() as image:
+                self._rgb = on_white(image)
         return self._rgb[box.y : box.y + box.height, box.x : box.x + box.width]
 
     def close(self) -> None:
-        self._rgb = np.empty((0, 0, 3), np.uint8)
+        self._rgb = None

@@ -10,14 +10,14 @@ import tifffile
 from PIL import Image
 
 from tira_engine.slides.dicom import dicom_series, is_dicom
-from tira_engine.slides.ome_zarr import is_zarr, zarr_files
+from tira_engine.slides.ome_zarr import ZarrSlide, is_zarr, zarr_files
 from tira_engine.slides.picture import PictureSlide
 from tira_engine.slides.resolution import believable_mpp
 from tira_engine.slides.slide import Slide
-from tira_engine.slides.tiff import TiffSlide, has_aperio_jpeg_2000
-from tira_engine.slides.tiff_resolution import recorded_resolution
+from tira_engine.slides.tiff import TiffSlide, has_aperio_jpeg_2000, tiff_files
+from tira_engine.slides.tiff_metadata import TiffMetadata
 from tira_engine.slides.unsupported import UNSUPPORTED_SUFFIXES, refuse_format, unsupported_files
-from tira_engine.slides.vendor import VendorSlide, vendor_files
+from tira_engine.slides.vendor import AperioSlide, open_vendor_slide, vendor_files
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".ptif", ".ptiff", ".qptiff")
@@ -55,11 +55,13 @@ def _open_by_content(path: Path) -> Slide:
     # Decoding tiles directly is several times faster than OpenSlide on the upper levels.
     if vendor in (None, "generic-tiff") or (vendor == "aperio" and not has_aperio_jpeg_2000(path)):
         return TiffSlide(path)
-    return VendorSlide(path)
+    return AperioSlide(path) if vendor == "aperio" else open_vendor_slide(path, vendor)
 
 
-_PICTURE = Reader(_named(PICTURE_SUFFIXES), lambda path: [path], PictureSlide)
-_TIFF = Reader(_named(TIFF_SUFFIXES), lambda path: [path], _open_by_content)
+_PICTURE = Reader(
+    _named(PICTURE_SUFFIXES), lambda path: [path], lambda path: PictureSlide(path).decoded()
+)
+_TIFF = Reader(_named(TIFF_SUFFIXES), tiff_files, _open_by_content)
 # The first that claims a path reads it.
 READERS = (
     _PICTURE,
@@ -67,7 +69,7 @@ READERS = (
     Reader(_named(VENDOR_SUFFIXES), vendor_files, _open_by_content),
     Reader(_named(UNSUPPORTED_SUFFIXES), unsupported_files, refuse_format),
     Reader(is_dicom, vendor_files, _open_by_content),
-    Reader(is_zarr, zarr_files, _open_by_content),
+    Reader(is_zarr, zarr_files, ZarrSlide),
     Reader(
         lambda path: path.is_dir() and len(dicom_series(path)) == 1,
         lambda folder: dicom_series(folder)[0],
@@ -120,6 +122,6 @@ def _is_slide_like_tiff(path: Path) -> bool:
         # Some scanners put a small label or thumbnail first.
         page = max(tiff.pages[:4], key=lambda page: page.size).aspage()
         has_levels = bool(page.subifds) or len(tiff.series[0].levels) > 1
-        is_slide_like = page.is_tiled or believable_mpp(recorded_resolution(tiff, page, 0))
+        is_slide_like = page.is_tiled or believable_mpp(TiffMetadata(page).resolution())
         limit_px = _MAX_SLIDE_LIKE_TILE_PX if is_slide_like else _MAX_TILE_PX
         return has_levels or max(page.imagewidth, page.imagelength) > limit_px

@@ -32,6 +32,11 @@ class RecordedResolution:
     second_opinion: "RecordedResolution | None" = None
 
     @property
+    def aspect(self) -> float:
+        """A pixel's width over its height."""
+        return self.mpp_x / self.mpp_y if self.mpp_y else 1.0
+
+    @property
     def mpp(self) -> float:
         """The side of a square pixel. Oblong pixels are resampled to their longer side."""
         if math.isclose(self.mpp_x, self.mpp_y, rel_tol=SAME_SHARE):

@@ -61,6 +61,8 @@ class Slide(ABC):
     levels: tuple[Size, ...]
     recorded: RecordedResolution | None = None
     reading = Reading()
+    # A pixel's width over its height.
+    pixel_aspect = 1.0
     icc_profile: bytes | None = None
     # The scanned area in the file's own pixels, where it records one. QuPath crops to it.
     bounds: Box | None = None
@@ -92,12 +94,6 @@ class Slide(ABC):
     def file_size(self) -> Size:
         """The size that other programs show. It differs from `size` if pixels are not square."""
         return self.size
-
-    @property
-    def pixel_aspect(self) -> float:
-        """A pixel's width over its height."""
-        recorded = self.recorded
-        return recorded.mpp_x / recorded.mpp_y if recorded and recorded.mpp_y else 1.0
 
     @property
     def bounds_origin_px(self) -> tuple[int, int]:

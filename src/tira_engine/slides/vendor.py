@@ -1,19 +1,26 @@
 """Scanner makers' formats, through OpenSlide."""
 
 import configparser
+import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import openslide
 import tifffile
 
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
-from tira_engine.slides.dicom import files_of_slide, is_dicom
+from tira_engine.slides.dicom import files_of_slide, is_dicom, require_true_colors
 from tira_engine.slides.resolution import RecordedResolution
-from tira_engine.slides.slide import Box, Size, Slide, on_white
-from tira_engine.slides.tiff_resolution import recorded_resolution
+from tira_engine.slides.slide import WHITE, Box, Size, Slide, on_white, rescaled
+from tira_engine.slides.tiff import TiffSlide
+from tira_engine.slides.tiff_level import cut_short
+from tira_engine.slides.unsupported import unsupported
+
+# Up to the position of its directory.
+_CZI_HEADER = struct.Struct("<84xq")
 
 
 class VendorSlide(Slide):
@@ -23,7 +30,8 @@ class VendorSlide(Slide):
         self._properties = dict(self._handle.properties)
         self._downsamples = self._handle.level_downsamples
         self.levels = tuple(Size(*size) for size in self._handle.level_dimensions)
-        self.recorded = _recorded_resolution(path, self._properties)
+        self.recorded = _recorded_resolution(self._properties)
+        self.pixel_aspect = self.recorded.aspect if self.recorded else 1.0
         self.bounds = _bounds(self._properties)
         self.icc_profile = self._handle.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
 
@@ -46,11 +54,72 @@ class VendorSlide(Slide):
     def _read(handle: openslide.OpenSlide, corner: tuple[int, int], level: int, box: Box) -> Pixels:
         return on_white(handle.read_region(corner, level, (box.width, box.height)))
 
+    def plain_color(self, level: int, box: Box) -> Pixels | None:
+        if self.bounds is None:
+            return None
+        left, top, right, bottom = rescaled(self.bounds.edges, self.size, self.levels[level])
+        is_beside = box.x >= right or box.x + box.width <= left
+        return WHITE if is_beside or box.y >= bottom or box.y + box.height <= top else None
+
     def files(self) -> list[Path]:
         return vendor_files(self.path)
 
     def close(self) -> None:
         self._handle.close()
+
+
+class AperioSlide(VendorSlide):
+    """An SVS in JPEG 2000. OpenSlide knows its colors, but decodes damaged tiles in silence."""
+
+    def __init__(self, path: Path) -> None:
+        self._as_tiff = TiffSlide(path)
+        try:
+            super().__init__(path)
+        except BaseException:
+            self._as_tiff.close()
+            raise
+        # One verdict on an SVS, whichever reader its compression needs.
+        self.recorded = self._as_tiff.recorded
+
+    def read(self, level: int, box: Box) -> Pixels:
+        self._as_tiff.require_sound(self.levels[level], box)
+        return super().read(level, box)
+
+    def close(self) -> None:
+        self._as_tiff.close()
+        super().close()
+
+
+def open_vendor_slide(path: Path, vendor: str) -> Slide:
+    """OpenSlide knows most formats only in part, and refuses sound files of the other kinds."""
+    try:
+        slide = VendorSlide(path)
+    except openslide.OpenSlideError as error:
+        if _is_cut_short(path, vendor):
+            raise cut_short(path) from error
+        if vendor == "mirax":
+            raise
+        raise unsupported(path, f"this kind of {vendor} file ({error})") from error
+    if vendor == "dicom":
+        try:
+            require_true_colors(path)
+        except BaseException:
+            slide.close()
+            raise
+    return slide
+
+
+def _is_cut_short(path: Path, vendor: str) -> bool:
+    """Whether the file points to a place past its own end."""
+    size = path.stat().st_size
+    if vendor == "zeiss":
+        with path.open("rb") as file:
+            header = file.read(_CZI_HEADER.size)
+        return len(header) < _CZI_HEADER.size or _CZI_HEADER.unpack(header)[0] >= size
+    with suppress(tifffile.TiffFileError), tifffile.TiffFile(path) as tiff:
+        ends = [np.add(page.dataoffsets, page.databytecounts).max() for page in tiff.pages]
+        return not ends or max(ends) > size
+    return False
 
 
 def vendor_files(path: Path) -> list[Path]:
@@ -74,11 +143,7 @@ def _hamamatsu_images(path: Path) -> list[Path]:
     return [path.parent / name for key, name in entries if key.startswith("imagefile")]
 
 
-def _recorded_resolution(path: Path, properties: Mapping[str, str]) -> RecordedResolution | None:
-    if properties.get("openslide.vendor") == "aperio":
-        # One verdict on an SVS, whichever reader its compression needs.
-        with tifffile.TiffFile(path) as tiff:
-            return recorded_resolution(tiff, tiff.pages.first, 0)
+def _recorded_resolution(properties: Mapping[str, str]) -> RecordedResolution | None:
     if "openslide.mpp-x" not in properties:
         return None
     return RecordedResolution(
