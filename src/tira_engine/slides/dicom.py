@@ -73,11 +73,11 @@ def _has_mislabelled_frames(file: Path) -> bool:
         opened.seek(_PIXEL_DATA_HEADER_BYTES, 1)
         pydicom.encaps.parse_basic_offsets(opened)
         frame = next(pydicom.encaps.generate_fragments(opened))
-    is_called_rgb = header.PhotometricInterpretation == "RGB"
+    is_called_rgb = str(header.PhotometricInterpretation) == "RGB"
     if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
         is_transformed, is_subsampled = _jpeg_2000_colors(frame)
         return is_subsampled or not (is_called_rgb or is_transformed)
-    return is_called_rgb and simplejpeg.decode_jpeg_header(frame)[3] != "444"
+    return is_called_rgb and str(simplejpeg.decode_jpeg_header(frame)[3]) != "444"
 
 
 def _jpeg_2000_colors(frame: bytes) -> tuple[bool, bool]:

@@ -49,8 +49,9 @@ class ZarrSlide(SegmentedSlide):
         index = max(range(len(images)), key=lambda number: images[number].area_px)
         image, ome = images[index], _ome_image(path, index)
         base, (across, down) = image.levels[0], image.scale
-        recorded = image.recorded or (ome and ome.recorded)
-        self.recorded = recorded and replace(recorded, objective_power=ome and ome.objective_power)
+        recorded = image.recorded or (ome.recorded if ome else None)
+        power = ome.objective_power if ome else None
+        self.recorded = recorded and replace(recorded, objective_power=power)
         self.pixel_aspect = recorded.aspect if recorded else across / down
         if image.recorded:
             self.scenes = sum(other.recorded == image.recorded for other in images)

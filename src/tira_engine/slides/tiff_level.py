@@ -102,7 +102,8 @@ class TiffLevel(StoredLevel):
             raise self._damaged(error) from error
 
     def _sound_bytes(self, page: Page, place: tuple[int, ...]) -> bytes:
-        data = self._bytes(page, *self._tables[page][:, *place].tolist())
+        offsets, counts = self._tables[page]
+        data = self._bytes(page, int(offsets[place]), int(counts[place]))
         if not data:
             raise ValueError("one of its channels is missing")
         if self.key.compression == tifffile.COMPRESSION.JPEG:
