@@ -43,7 +43,7 @@ def test_barcodes_are_grouped_by_institution(hospitals, codes, institution):
     assert hospitals("patient", *ids) == [institution] * len(ids)
 
 
-@pytest.mark.parametrize("column", ["hospital", "Centre", "Tissue Source Site"])
+@pytest.mark.parametrize("column", ["hospital", "Centre", "Institution", "Tissue Source Site"])
 def test_names_win_over_the_barcode_and_the_column_of_codes(hospitals, column):
     header = f"patient,Tissue Source Site Code,{column}"
     rows = ["TCGA-AA-0001,AA,North", "TCGA-AG-0002,AG,South"]

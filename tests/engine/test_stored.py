@@ -8,7 +8,8 @@ from helpers import read_csv, tira, unpacked
 
 from napari_tira.worklist import Worklist
 from tira_engine import load_model, load_tissue_model, read_bag, read_result, score_bag
-from tira_engine.models.card import FORMAT_VERSION
+from tira_engine.encoders.registry import DEFAULT_ENCODER
+from tira_engine.models.card import FORMAT_VERSION, STARTER_NAME
 
 
 @pytest.fixture
@@ -76,10 +77,10 @@ def test_the_old_starters_files_open_and_its_features_are_refused_with_advice(tm
     assert result.notes[-1].code == "old_starter"
     assert read_bag(stored / "features.h5").recipe.encoder == "dinov2-small-b8"
     done = tira("predict", stored / "features.h5", "--out", stored / "out")
-    assert "Embed again with --encoder dinov2-small-fields" in done.output
+    assert f"Embed again with the encoder {DEFAULT_ENCODER}" in done.output
     table = read_csv(stored / "out" / "scores.csv").set_index("slide")
     assert table["reason"].fillna("").to_dict() == {"features": "other_recipe", "example": ""}
-    assert table["model"].to_dict() == {"features": "starter-2", "example": "starter"}
+    assert table["model"].to_dict() == {"features": STARTER_NAME, "example": "starter"}
     assert "old starter" in table.loc["example", "notes"]
 
 

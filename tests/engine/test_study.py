@@ -223,6 +223,8 @@ def test_the_papers_protocol_is_labelled_wherever_its_figures_appear(copied, out
         row = only(read_csv(folder / "table_2_msi_auroc.csv"), cohort="CRC", **here)
         card = load_model(folder / only(read_csv(folder / "models.csv"), **here)["folder"]).card
         assert (row["validation"] == "paper", card.stage1_by_fold) == (is_paper, not is_paper)
+        thresholded = read_csv(folder / "table_s3_msi_balanced_accuracy.csv")
+        assert ("CRC" in set(thresholded["cohort"])) == is_paper
         for text in (row["shift"], card.performance("msi"), (folder / "report.html").read_text()):
             assert ("optimistic" in text) == is_paper
 

@@ -28,7 +28,9 @@ def read_hospitals(table: Table, ids: Sequence[str], barcode_sites: _Texts) -> t
     `ids` has each row's patient, and `barcode_sites` the site code in that id, if it is a barcode.
     """
     codes = _site_codes(table, barcode_sites)
-    own_column = table.find("hospital") or table.find("center", "centre")
+    own_column = (
+        table.find("hospital") or table.find("center", "centre") or table.find("institution")
+    )
     column = own_column or table.find(_SITE_NAME_COLUMN)
     cells = table.cells[column] if column else [""] * len(ids)
     names: _Texts = [None if is_missing(cell) else cell for cell in cells]
@@ -54,7 +56,7 @@ def institution_of(code: str) -> str:
 
 def _site_codes(table: Table, barcode_sites: _Texts) -> _Texts:
     """Each row's TCGA site code: from the column of codes, or else from the barcode."""
-    column = table.find(_SITE_CODE_COLUMN)
+    column = table.find(_SITE_CODE_COLUMN) or table.find("tss code") or table.find("tss")
     if column is None:
         return barcode_sites
     # NA is both a site and a way to write "unknown". Barcodes tell which, if the table has any.

@@ -153,6 +153,8 @@ def read_labels(path: Path | str, options: LabelOptions | None = None) -> Labels
         new = Patient(name, msi_high, tmb_high, group, hospital)
         patients[name.casefold()] = _merged(patients.get(name.casefold(), new), new, table.name)
     origin = f"{table.name}: MSI from column {msi}; TMB {f'from {tmb}' if tmb else 'absent'}."
+    if not (options.patient_column or table.matching(PATIENT_COLUMNS) or all(sites)):
+        origin += " It has no patient column, so each slide counts as a patient."
     origin = f"{origin} {note}".rstrip()
     columns = tuple(filter(None, (options.patient_column, msi, tmb, cohort)))
     if options.slide_table is not None:

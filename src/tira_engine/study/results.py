@@ -1,6 +1,7 @@
 """The finished runs' scores, joined to their labels."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
@@ -60,9 +61,15 @@ class Results:
         rows = [
             _about(self.plan, run, cohort) | row
             for (run, cohort), scores in self._scores.items()
-            for row in metric_rows({NAMES[run.variant]: scores})
+            for row in metric_rows({NAMES[run.variant]: self._to_measure(run, cohort, scores)})
         ]
         return pd.DataFrame(rows)
+
+    def _to_measure(self, run: Run, cohort: str, scores: ScoredCohort) -> ScoredCohort:
+        """The threshold was fitted to the source's held-out scores, so they are no test of it."""
+        if cohort == run.transfer.source and not self.plan.follows_paper:
+            return replace(scores, thresholds={})
+        return scores
 
 
 def _labels(cohort: Cohort) -> Labels:

@@ -16,7 +16,7 @@ from tira_engine.models.signature import bears
 from tira_engine.prediction.ensemble import pooled_tiles, run_ensemble
 from tira_engine.progress import OnProgress, track
 from tira_engine.tasks import TASKS
-from tira_engine.topology.descriptors import describe, interface_measures
+from tira_engine.topology.descriptors import describe_bag, interface_measures
 from tira_engine.training.data import TrainingData
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.store import fields_across, seeded_draw
@@ -79,6 +79,6 @@ def _interface(model: Model, bags: Sequence[Bag]) -> Flags | None:
     if model.tissue is None:
         return None
     classes = model.tissue.classifier.probabilities
-    found = [describe(classes(bag.features), bag.tiling.topology_xy).interface for bag in bags]
+    found = [describe_bag(bag, classes(bag.features)).interface for bag in bags]
     known = [flags for flags in found if flags is not None]
     return np.concatenate(known) if len(known) == len(found) else None

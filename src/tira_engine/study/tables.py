@@ -89,6 +89,9 @@ def _benchmark(results: Results, number: str, task: str, metric: str) -> StudyTa
         rows,
         ("encoder", "model"),
         ("cohort", "shift"),
+        "No cohort has both classes of this label."
+        if metric == "auroc"
+        else "It needs a target with both classes of this label.",
     )
 
 

@@ -9,7 +9,7 @@ from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.errors import TiraError
 from tira_engine.models.folder import TissueModel
-from tira_engine.topology.descriptors import describe
+from tira_engine.topology.descriptors import describe, describe_bag
 from tira_engine.training.stage1 import Sample, Subset
 
 _MIN_WINDOW_TILES = 40
@@ -18,7 +18,7 @@ _MIN_WINDOW_TILES = 40
 def patient_descriptors(bags: Sequence[Bag], tissue: TissueModel, names: Sequence[str]) -> Floats:
     """Each slide's descriptors, averaged by tile count over the slides that have a value."""
     classes = tissue.classifier.probabilities
-    slides = [describe(classes(bag.features), bag.tiling.topology_xy) for bag in bags]
+    slides = [describe_bag(bag, classes(bag.features)) for bag in bags]
     values = np.array([[slide.descriptors[name] for name in names] for slide in slides])
     weights = np.array([bag.tiling.total for bag in bags])[:, None] * ~np.isnan(values)
     with np.errstate(invalid="ignore"):
