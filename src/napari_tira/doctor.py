@@ -45,7 +45,7 @@ def _computing() -> str:
     from tira_engine.devices import best_device
     from tira_engine.encoders import network  # noqa: F401
 
-    return f"{best_device().type}, torch {version('torch')}, timm {version('timm')}"
+    return f"{best_device()}, torch {version('torch')}, timm {version('timm')}"
 
 
 def _starter() -> str:

@@ -74,7 +74,7 @@ class RegionLayers:
         return _joined([drawn, *(one for _, one, is_tumor in self._imported if is_tumor)])
 
     def is_empty(self) -> bool:
-        return self.region() is None and self.tumor() is None
+        return not self._imported and not any(len(layer.data) for layer in self._drawn.values())
 
     def clear(self) -> None:
         """Remove every region, without reporting a change."""

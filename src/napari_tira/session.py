@@ -1,20 +1,20 @@
 """The panel's state and what can be done with it: a slide, a model, a result. No widgets."""
 
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import product
 from pathlib import Path
 from typing import Any
 
-from napari.utils.events import disconnect_events
 from qtpy.QtCore import QObject, QTimer, Signal
 
+from napari_tira.drawing import MapDrawer
+from napari_tira.following import SlideFollower
 from napari_tira.jobs import Job, Link
+from napari_tira.listening import listen_while_alive
 from napari_tira.overlays import Overlays, readout
 from napari_tira.owned import owned_layers, placement, remove_layers
-from napari_tira.reader import METADATA_KEY, OpenSlide, slide_layer
+from napari_tira.reader import OpenSlide, slide_layer
 from napari_tira.regions import RegionLayers
 from napari_tira.scoring import Choices, Features, Scorer
 from napari_tira.stamps import has_changed
@@ -28,14 +28,6 @@ from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.region import read_region, read_tumor
 from tira_engine.slides.resolution import resolve
-
-
-def _detach(viewer: Any, listeners: list["weakref.ref[Any]"]) -> None:
-    """The viewer outlives a panel that is closed, and must stop calling it."""
-    sources = (viewer.layers, viewer.cursor, viewer.scene.camera, *viewer.layers)
-    for source, listener in product(sources, listeners):
-        if listener() is not None:
-            disconnect_events(source.events, listener())
 
 
 class Session(QObject):
@@ -62,20 +54,16 @@ class Session(QObject):
         # Cleared while the user waits for a prediction, so that the worklist stands back.
         self.idle = threading.Event()
         self.idle.set()
-        self._layer: Any = None
         self._when_open: tuple[bool, Path | None] = (False, None)
         self._rescore = QTimer(self, singleShot=True, interval=50)
         self._rescore.timeout.connect(self.predict)
-        self._settling = QTimer(self, singleShot=True, interval=0)
-        self._settling.timeout.connect(self._settle)
-        self._layer_steps: Iterator[bool] = iter(())
-        self._drawing = QTimer(self, singleShot=True, interval=10)
-        self._drawing.timeout.connect(self._draw)
+        self._follower = SlideFollower(viewer, self._set_slide, self)
+        self._drawer = MapDrawer(self.overlays, self)
         self.opening, self.predicting, self.loading = Job(self), Job(self), Job(self)
         self._connect()
 
     def _connect(self) -> None:
-        for job in (self.opening, self.predicting, self.loading):
+        for job in (self.opening, self.predicting, self.loading, self._drawer):
             job.failed.connect(self.report)
         self.opening.succeeded.connect(self._add_slide)
         self.loading.succeeded.connect(self._use_model)
@@ -83,19 +71,14 @@ class Session(QObject):
         self.predicting.succeeded.connect(self._predicted)
         self.predicting.failed.connect(self._drop_provisional)
         self.predicting.busy_changed.connect(self._mark_busy)
-        self.viewer.layers.events.inserted.connect(self._layers_changed)
-        self.viewer.layers.events.removed.connect(self._layers_changed)
+        self._drawer.stepped.connect(self.maps_changed)
         self.viewer.cursor.events.position.connect(self._pointer_moved)
-        # PyQt crashes on a slot that is collected with its sender, and a finalizer never is.
-        listeners = [weakref.ref(one) for one in (self, self.overlays, self.regions)]
-        detach = weakref.finalize(self, _detach, self.viewer, listeners)
-        detach.atexit = False
-        self.destroyed.connect(detach)
+        listen_while_alive(self, self.viewer, (self, self._follower, self.overlays, self.regions))
 
     def start(self) -> None:
         """Take up the last model, and a slide that is already in the viewer."""
         remove_layers(self.viewer, owned_layers(self.viewer))
-        self._settle()
+        self._follower.catch_up()
         self.attempt(lambda: self.load_model(next(iter(self.worklist.recent_models()), "")))
 
     @property
@@ -105,6 +88,10 @@ class Session(QObject):
     @property
     def mpp(self) -> float | None:
         return (self.entry and self.entry.mpp) or (self.opened.mpp if self.opened else None)
+
+    @property
+    def is_drawing(self) -> bool:
+        return self._drawer.is_busy
 
     def attempt(self, action: Callable[[], object]) -> None:
         """Run something the user asked for. However it fails, they get a message."""
@@ -159,29 +146,12 @@ class Session(QObject):
 
     def _add_slide(self, layer_data: tuple[Any, dict[str, Any], str]) -> None:
         self.attempt(lambda: self.viewer.add_image(layer_data[0], **layer_data[1]))
-        self._settle()
+        self._follower.catch_up()
         then_predict, features = self._when_open
         if features:
             self.use_features(features)
         elif then_predict:
             self.predict()
-
-    def _layers_changed(self, event: Any) -> None:
-        # napari is still announcing this layer, and must finish before others come or go.
-        if METADATA_KEY in event.value.metadata:
-            self._settling.start()
-
-    def _settle(self) -> None:
-        """Follow the viewer's newest slide. Others go, so overlays never lie on the wrong one."""
-        slides = [layer for layer in self.viewer.layers if METADATA_KEY in layer.metadata]
-        newest = slides[-1] if slides else None
-        # Plugins are handed proxies of layers, which are equal but never identical.
-        if newest != self._layer:
-            self._layer = newest
-            remove_layers(self.viewer, [*owned_layers(self.viewer), *slides[:-1]])
-            self._set_slide(None if newest is None else newest.metadata[METADATA_KEY])
-            self.viewer.canvas.overlays.scale_bar.visible = newest is not None
-            self.viewer.reset_view()
 
     def _set_slide(self, opened: OpenSlide | None) -> None:
         self.regions.clear()
@@ -206,7 +176,7 @@ class Session(QObject):
         if self.opened is None:
             return
         self.entry = self.worklist.entry(self.opened.path, self.card)
-        for layer in (self._layer, *self.regions.layers()):
+        for layer in (self._follower.layer, *self.regions.layers()):
             for attribute, value in placement(self.mpp).items():
                 setattr(layer, attribute, value)
         if self.regions.is_empty() and self.features is None:
@@ -248,14 +218,18 @@ class Session(QObject):
     def confirm_recipe(self) -> None:
         """Take the user's word that the feature file was made the way the model needs."""
         if self.features is not None:
-            self.features = Features(self.features.path, StatedRecipe.of(self.card.recipe))
+            self.features = Features(self.features.path, StatedRecipe.confirming(self.card.recipe))
             self.predict()
 
     def import_region(self, path: Path, *, is_tumor: bool = False) -> None:
-        if self.opened is not None:
-            region = (read_tumor if is_tumor else read_region)(path)
-            origin_px = self.opened.slide.bounds_origin_px
-            self.regions.add(region.on_plane(origin_px), self.mpp, is_tumor=is_tumor)
+        if self.opened is None:
+            return
+        region, slide = (read_tumor if is_tumor else read_region)(path), self.opened.slide
+        if region.is_everything:
+            self.said.emit(f"{path.name} is a result of the whole slide, with no region.", False)
+        else:
+            region = region.on_plane(slide.bounds_origin_px, slide.reading.stretch)
+            self.regions.add(region, self.mpp, is_tumor=is_tumor)
 
     def clear_region(self) -> None:
         had_region = not self.regions.is_empty()
@@ -283,8 +257,11 @@ class Session(QObject):
             self.open(self.opened.path, then_predict=True, features=features)
             return
         self.said.emit("", False)
+        self.attempt(partial(self._start_scoring, self.entry))
+
+    def _start_scoring(self, entry: Entry) -> None:
         choices = Choices(self.regions.region(), self.regions.tumor(), self.features)
-        self.predicting.start(partial(self.scorer.score, self.entry, choices))
+        self.predicting.start(partial(self.scorer.score, entry, choices))
 
     def _pointer_moved(self, _: object) -> None:
         if self.result is not None and len(position := self.viewer.cursor.position) >= 2:
@@ -303,15 +280,5 @@ class Session(QObject):
 
     def _show(self, result: Prediction | None) -> None:
         self.result = result and for_organ(result, self.entry.organ if self.entry else None)
-        self._layer_steps = self.overlays.showing(result, self.mpp)
-        self._draw()
+        self._drawer.draw(result, self.mpp)
         self.result_changed.emit()
-
-    def _draw(self) -> None:
-        self._drawing.stop()
-        self.attempt(lambda: self._drawing.start() if next(self._layer_steps, False) else None)
-        self.maps_changed.emit()
-
-    @property
-    def is_drawing(self) -> bool:
-        return self._drawing.isActive()

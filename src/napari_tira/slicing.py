@@ -5,15 +5,19 @@ holds a lock of Qt's while it waits for Python's, and the window's thread takes 
 order whenever it draws an icon. Emitting on a connection that stays never holds both.
 """
 
+import logging
+from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import QObject, Signal
+
+_log = logging.getLogger(__name__)
 
 
 class _Relay(QObject):
     _arrived = Signal(object)
 
-    def __init__(self, qt_viewer: Any) -> None:
+    def __init__(self, qt_viewer: QObject) -> None:
         super().__init__(qt_viewer)
         self._arrived.connect(self._deliver)
 
@@ -21,14 +25,27 @@ class _Relay(QObject):
         self._arrived.emit(event)
 
     def _deliver(self, event: Any) -> None:
-        qt_viewer: Any = self.parent()
-        qt_viewer._on_slice_ready(event)
+        _receiver(self.parent())(event)
+
+
+def _receiver(qt_viewer: Any) -> Callable[[Any], None]:
+    receiver: Callable[[Any], None] = qt_viewer._on_slice_ready
+    return receiver
 
 
 def relay_slices(viewer: Any) -> None:
-    """napari has no public way to ask for this, so the proxy that plugins get is stepped past."""
+    """napari has no public way to ask for this, so the proxy that plugins get is stepped past.
+
+    A napari that has dropped one of these private names is left to deliver its slices itself.
+    """
     viewer = getattr(viewer, "__wrapped__", viewer)
-    qt_viewer, ready = viewer.window._qt_viewer, viewer._layer_slicer.events.ready
-    if qt_viewer.findChild(_Relay) is None:
-        ready.connect(_Relay(qt_viewer).send)
-        ready.disconnect(qt_viewer._on_slice_ready)
+    try:
+        qt_viewer, ready = viewer.window._qt_viewer, viewer._layer_slicer.events.ready
+        receiver, connect, disconnect = _receiver(qt_viewer), ready.connect, ready.disconnect
+        is_relayed = qt_viewer.findChild(_Relay) is not None
+    except AttributeError as error:
+        _log.info("This napari delivers its own slices: %s", error)
+        return
+    if not is_relayed:
+        connect(_Relay(qt_viewer).send)
+        disconnect(receiver)

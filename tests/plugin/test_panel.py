@@ -6,6 +6,8 @@ import shutil
 import threading
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,8 +18,11 @@ from qtpy.QtWidgets import QFileDialog, QScrollArea
 from shapely.geometry import mapping
 from superqt.utils._ensure_thread import CallCallable
 
-from tira_engine import predict
+from napari_tira.slicing import relay_slices
+from tira_engine import devices, predict
 from tira_engine.encoders import runtime
+from tira_engine.encoders.network import TileNetwork
+from tira_engine.export.qupath import write_geojson
 
 TUMOR = shapely.box(1120, 896, 2464, 2240)
 
@@ -263,8 +268,15 @@ def test_a_region_is_rescored_from_the_cache(window, slide, encoded, tmp_path):
     window.viewer.layers.remove("Imported region")
     window.settle()
     assert window.session.result.tiling.xy_px[:, 0].max() > 3000
+    cut = window.session.result
     window.session.clear_region()
     assert (window.session.result.scores, encoded) == (whole.scores, [])
+    for exported in (whole, cut):
+        write_geojson(exported, tmp_path / "ours.geojson")
+        window.session.import_region(tmp_path / "ours.geojson")
+        window.settle()
+        again = window.session.result
+        assert (again.scores, again.notes) == (exported.scores, exported.notes)
 
 
 def test_exports_never_overwrite_unasked(window, slide, tmp_path, monkeypatch):
@@ -363,6 +375,48 @@ def test_the_slicing_thread_makes_no_qt_connection(window, slide, monkeypatch):
     assert not layer.loaded
     window.wait(lambda: layer.loaded)
     assert not made
+
+
+@pytest.mark.parametrize("name", ["_qt_viewer", "_layer_slicer", "_on_slice_ready", "ready"])
+def test_a_napari_without_one_of_its_private_names_is_left_as_it_is(name, qapp):
+    parts = {"ready": Mock(), "_on_slice_ready": Mock(), "findChild": lambda _: None}
+
+    def having(*names):
+        return SimpleNamespace(**{one: parts[one] for one in names if one != name})
+
+    parts["events"], parts["_qt_viewer"] = having("ready"), having("_on_slice_ready", "findChild")
+    parts["_layer_slicer"], parts["window"] = having("events"), having("_qt_viewer")
+    relay_slices(having("window", "_layer_slicer"))
+    assert not parts["ready"].mock_calls
+
+
+def test_predict_during_a_worklist_run_takes_its_turn_on_the_device(
+    window, slide, scene, tmp_path, gate, monkeypatch
+):
+    """The processor stands in for MPS, which aborts the process if two threads are in it."""
+    guard, uses = threading.RLock(), []
+    monkeypatch.setitem(devices._GUARDS, "cpu", guard)
+
+    def watch(owner, name):
+        use = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *given: uses.append((name, guard._is_owned())) or use(*given)
+        )
+
+    for watched in ((TileNetwork, "to"), (TileNetwork, "forward"), (runtime, "at_precision")):
+        watch(*watched)
+    runtime._loaded.cache_clear()
+    window.open(write_tiff(tmp_path / "open.tif", scene[:1800]))
+    (folder := tmp_path / "listed").mkdir()
+    shutil.copy(slide, folder)
+    pick(monkeypatch, folder)
+    window.panel.worklist.add_button.click()
+    window.wait(lambda: ("forward", True) in uses)
+    window.panel.predict_button.click()
+    gate.set()
+    window.settle()
+    assert [row[3] for row in rows(window.panel.worklist)] == ["done", "done"]
+    assert set(uses) == {("to", True), ("forward", True), ("at_precision", True)}
 
 
 def test_slide_after_slide_leaves_nothing_behind(window, slide, tmp_path):

@@ -19,7 +19,9 @@ from napari_tira.widgets.parts import (
 from tira_engine.errors import TiraError
 from tira_engine.slides.readers import SLIDE_SUFFIXES
 
-SLIDE_FILTER = f"Slides ({' '.join(f'*{suffix}' for suffix in SLIDE_SUFFIXES)});;All files (*)"
+# An OME-Zarr slide is a folder, which is opened by one of the two files at its top.
+_PATTERNS = (*(f"*{suffix}" for suffix in SLIDE_SUFFIXES), "zarr.json", ".zattrs")
+SLIDE_FILTER = f"Slides ({' '.join(_PATTERNS)});;All files (*)"
 
 
 class SlideChooser(QWidget):

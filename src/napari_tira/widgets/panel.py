@@ -21,6 +21,7 @@ from napari_tira.widgets.worklist import WorklistPage
 from tira_engine.models.withdrawn import OLD_STARTER_ID
 
 _WIDTH_PX = 372
+_ANSWERED_BY_AN_OUTLINE = ("no_tumor", "tissue_microarray")
 
 
 class TiraPanel(QWidget):
@@ -124,7 +125,8 @@ class TiraPanel(QWidget):
         # Once there is something to keep, ending the run no longer throws anything away.
         self.stop_button.setText("Stop" if is_running and result else "Cancel")
         self.scores.show_result(result, is_running=is_running)
-        self.outline_button.setVisible(bool(result and result.reason == "no_tumor" and not is_busy))
+        wants_outline = result is not None and result.reason in _ANSWERED_BY_AN_OUTLINE
+        self.outline_button.setVisible(wants_outline and not is_busy)
         self.organ.setVisible(session.entry is not None)
         self.organ.show_organ(session.entry.organ if session.entry else None)
         has_old = bool(session.entry and session.entry.has_old_starter_result)
