@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import STAND_IN, lattice, read_csv, tira, write_h5, write_tiff
+from helpers import STAND_IN, lattice, read_csv, tira, unpacked, write_h5, write_tiff
 
 from tira_engine import (
     EmbedOptions,
@@ -22,6 +23,9 @@ from tira_engine import (
     write_bag,
 )
 from tira_engine.cohorts.labels import labels_of
+from tira_engine.encoders.recipe import Recipe
+from tira_engine.encoders.registry import ENCODERS
+from tira_engine.models.card import read_model_card
 
 STATED = StatedRecipe(STAND_IN, 112)
 TRIDENT = {"patch_size": 224, "patch_size_level0": 224, "target_magnification": 20}
@@ -115,6 +119,10 @@ def test_features_are_not_laid_on_another_slide_or_at_another_scale(
     [
         ({"extractor": "virchow2"}, 1280, ("virchow2", "class", 224)),
         ({"extractor": "mahmood-uni2-0a1b2c3d"}, 1536, ("uni2", "class", 224)),
+        ({"extractor": "h_optimus_0"}, 1536, ("h-optimus-0", "class", 224)),
+        ({"extractor": "virchow_full"}, 2560, ("virchow_full", "unknown", 0)),
+        ({"extractor": "/home/ann/trial/net.pth"}, 8, ("net.pth", "unknown", 0)),
+        ({"extractor": r"C:\Users\ann\net.pth"}, 8, ("net.pth", "unknown", 0)),
         ({"extractor": "gigapath"}, 1536, ("gigapath", "unknown", 0)),
     ],
 )
@@ -127,7 +135,7 @@ def test_a_name_or_a_width_alone_does_not_make_a_recipe(tmp_path, attributes, wi
 
 
 def test_what_a_tool_does_otherwise_is_stated_and_then_kept_apart(tmp_path):
-    path = write_pt(tmp_path / "a", torch.ones(3, 512, dtype=torch.bfloat16))
+    path = write_pt(tmp_path / "a", {"features": torch.ones(3, 512, dtype=torch.bfloat16)})
     usual = read_bag(path, StatedRecipe("conch", 128)).recipe
     small = read_bag(path, StatedRecipe("conch", 128, input_px=224)).recipe
     assert read_bag(path, StatedRecipe("CONCH_v1", 128)).recipe == usual
@@ -138,6 +146,65 @@ def test_what_a_tool_does_otherwise_is_stated_and_then_kept_apart(tmp_path):
     old = write_h5(tmp_path / "b.h5", feats=np.ones((20, 4)), coords=lattice(20))
     bag = read_bag(old, StatedRecipe("ctranspath"))
     assert (bag.recipe.color, bag.tiling.xy_um[1].tolist()) == ("macenko", [256, 0])
+
+
+ROWS, XY = np.ones((3, 512), np.float32), lattice(3)
+
+
+def stamp_conch(path, **attributes):
+    return write_h5(path, {"/": STAMP | {"extractor": "conch"} | attributes}, feats=ROWS)
+
+
+def trident_conch(path, **attributes):
+    about = {"coords": TRIDENT | attributes, "features": {"encoder": "conch_v1"}}
+    return write_h5(path, about, features=ROWS, coords=XY)
+
+
+@pytest.mark.parametrize(
+    ("write", "fed"),
+    [
+        (stamp_conch, (224, 448)),
+        (lambda p: stamp_conch(p, tile_size_px=256), (256, 448)),
+        (lambda p: stamp_conch(p, tile_size_px=512), (448, 0)),
+        (lambda p: write_h5(p, features=ROWS, coords=XY), (224, 0)),
+        (lambda p: write_pt(p, torch.tensor(ROWS)), (224, 0)),
+        (lambda p: write_pt(p, ROWS), (448, 0)),
+        (trident_conch, (448, 0)),
+        (lambda p: trident_conch(p, patch_size=112, target_magnification=10), (112, 448)),
+    ],
+)
+def test_conch_on_smaller_tiles_is_another_recipe(tmp_path, write, fed):
+    ours = ENCODERS["conch"].recipe
+    # As the panel states it, when the user answers its question with Yes.
+    recipe = read_bag(write(tmp_path / "a.h5"), StatedRecipe.confirming(ours)).recipe
+    assert (recipe.input_px, recipe.enlarged_to_px) == fed
+    assert bool(ours.differences(recipe)) == (fed != (448, 0))
+
+
+def test_a_stated_size_overrules_a_tools_default_but_not_its_record(tmp_path):
+    stated = StatedRecipe("conch", 112, input_px=448)
+    for path in (write_h5(tmp_path / "a.h5", features=ROWS), stamp_conch(tmp_path / "b.h5")):
+        assert not ENCODERS["conch"].recipe.differences(read_bag(path, stated).recipe)
+    with pytest.raises(TiraError, match="records that its input_px is 224, not 448"):
+        read_bag(stamp_conch(tmp_path / "c.h5", tile_size_px=224), stated)
+
+
+@pytest.mark.parametrize(
+    ("extractor", "was", "is_ours"),
+    [
+        ("conch", Recipe("conch", "unknown", "attention pooler", 512, input_px=448), False),
+        ("h_optimus_0", Recipe("h_optimus_0", "unknown", "unknown", 1536, input_px=0), True),
+    ],
+)
+def test_an_older_model_still_takes_the_files_it_was_trained_on(extractor, was, is_ours, tmp_path):
+    card_file = unpacked("format-3", tmp_path) / "model" / "model.json"
+    changes = {"recipe": asdict(was), "foreign": {"layouts": ["STAMP"], "signature": []}}
+    card_file.write_text(json.dumps(json.loads(card_file.read_text()) | changes))
+    card = read_model_card(card_file.parent)
+    about = STAMP | {"extractor": extractor, "tile_size_px": 224}
+    path = write_h5(tmp_path / "a.h5", {"/": about}, feats=np.ones((3, was.width)))
+    assert read_bag(path, card.statement).recipe == card.recipe
+    assert is_ours != bool(card.recipe.differences(ENCODERS[card.recipe.encoder].recipe))
 
 
 class Trap:

@@ -15,10 +15,11 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch.nn import functional
 
-from tira_engine import EmbedOptions, TiraError, embed, read_bag
+from tira_engine import EmbedOptions, StatedRecipe, TiraError, embed, read_bag
 from tira_engine.encoders.lookup import canonical_name, encoder_for, find_encoder
 from tira_engine.encoders.network import TileNetwork, load_network
 from tira_engine.encoders.registry import ENCODERS
+from tira_engine.encoders.weights import file_at_hand
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -270,3 +271,34 @@ def test_encoders_go_by_their_usual_names_and_are_listed_with_licences():
     assert all(
         spec.name in listed and spec.licence in listed for spec in map(ENCODERS.get, PUBLISHED)
     )
+
+
+@pytest.mark.parametrize(
+    ("ours", "spellings"),
+    [
+        ("h-optimus-0", ["h_optimus_0", "hoptimus0", "bioptimus/H-optimus-0"]),
+        ("uni2", ["uni_v2", "UNI2-h", "uni2_h", "hf_hub:mahmoodlab/uni2-h"]),
+        ("conch", ["conch_v1", "MahmoodLab/conch"]),
+        ("midnight", ["Midnight-12k"]),
+        ("dinov2-small", ["dinov2_small", "facebook/dinov2-small"]),
+    ],
+)
+def test_other_tools_spellings_name_the_same_encoder(ours, spellings):
+    for name in spellings:
+        assert canonical_name(name) == StatedRecipe(name).encoder == ours
+
+
+def test_a_namesake_of_an_encoder_is_not_taken_for_it():
+    for name in ("uni", "uni_v1", "conch1_5", "conch_v15", "virchow", "phikon_v2", "h_optimus_1"):
+        assert StatedRecipe(name).encoder == name
+
+
+def test_weights_are_found_under_a_name_in_another_letter_case(tmp_path, monkeypatch):
+    repo, source = tmp_path / "models--MahmoodLab--conch", ENCODERS["conch"].weights
+    cached, own = (f / source.filename for f in (repo / "snapshots" / "abc", tmp_path / "conch"))
+    for path in (cached, own, repo / "refs" / "main"):
+        path.parent.mkdir(parents=True)
+        path.write_text("abc")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.delenv("TIRA_ENCODER_DIR", raising=False)
+    assert (file_at_hand(source), file_at_hand(source, tmp_path)) == (cached, own)

@@ -13,9 +13,16 @@ from scipy.spatial import KDTree
 from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.bags.container import MAX_ARRAY_BYTES, read_array
-from tira_engine.encoders.recipe import MAX_WIDTH, UNKNOWN
-from tira_engine.encoders.statement import StatedRecipe, complete_recipe
+from tira_engine.encoders.recipe import MAX_WIDTH, UNKNOWN, USUAL_MPP
+from tira_engine.encoders.statement import (
+    CLAM_FEEDING,
+    STAMP_FEEDING,
+    Feeding,
+    StatedRecipe,
+    complete_recipe,
+)
 from tira_engine.errors import TiraError
+from tira_engine.places import file_name
 
 # Encoders that these tools pool by the class token alone, at this width, where we do not.
 _CLASS_TOKEN_WIDTHS = {"virchow2": 1280, "midnight": 1536}
@@ -36,6 +43,7 @@ class ForeignFile:
     tile_px: int = 0
     is_in_um: bool = False
     recorded: StatedRecipe = field(default_factory=StatedRecipe)
+    feeding: Feeding = field(default_factory=Feeding)
 
 
 def read_hdf5(file: h5py.File) -> ForeignFile:
@@ -55,14 +63,21 @@ def read_hdf5(file: h5py.File) -> ForeignFile:
     about = {} if xy is None else dict(file["coords"].attrs)
     encoder = _encoder(file["features"].attrs.get("encoder"))
     if "patch_size_level0" in about:
-        # True microns are not stored, so this is the nominal field: 256 px at 20x are 128 um.
-        tile_um = float(about["patch_size"] * _UM_PER_PX_AT_1X / about["target_magnification"])
-        recorded = StatedRecipe(encoder, round(tile_um, 1))
-        return ForeignFile(
-            "TRIDENT", features, xy, int(about["patch_size_level0"]), False, recorded
-        )
+        return _trident(features, xy, about, encoder)
     tile_px = round(about.get("patch_size", 0) * np.ravel(about.get("downsample", 0))[0])
-    return ForeignFile("CLAM", features, xy, int(tile_px), False, StatedRecipe(encoder))
+    # CLAM's own features have no attributes. These are TRIDENT's, at CLAM's positions.
+    feeding = Feeding() if "patch_size" in about or encoder else CLAM_FEEDING
+    return ForeignFile("CLAM", features, xy, int(tile_px), False, StatedRecipe(encoder), feeding)
+
+
+def _trident(features: Any, xy: Any, about: dict[str, Any], encoder: str | None) -> ForeignFile:
+    # True microns are not stored, so this is the nominal field: 256 px at 20x are 128 um.
+    mpp, side_px = _UM_PER_PX_AT_1X / float(about["target_magnification"]), int(about["patch_size"])
+    recorded = StatedRecipe(encoder, round(side_px * mpp, 1))
+    # Tiles of a 20x scan are enlarged by us too. Coarser ones lack detail that ours have.
+    feeding = Feeding(side_px, enlarges=True, is_recorded=True) if mpp > USUAL_MPP else Feeding()
+    tile_px = int(about["patch_size_level0"])
+    return ForeignFile("TRIDENT", features, xy, tile_px, False, recorded, feeding)
 
 
 def _text(value: Any) -> str:
@@ -72,6 +87,9 @@ def _text(value: Any) -> str:
 def _encoder(value: Any) -> str | None:
     # Some versions of STAMP end the name with a hash of their own code.
     name = re.sub(r"-[0-9a-f]{8}$", "", _text(value).lower())
+    # The path of a weight file would carry its user's folders into model cards and reports.
+    if re.match(r"[/\\~.]|[a-z]:[/\\]|.*/.*/|.*\\", name):
+        name = file_name(name)
     return None if name in ("none", "") else name
 
 
@@ -83,9 +101,12 @@ def _stamp(file: h5py.File, xy: Any) -> ForeignFile:
     if "tile_size_um" in about or _text(about.get("unit")) == "um":
         tile_um = float(about["tile_size_um" if "tile_size_um" in about else "tile_size"])
         recorded = StatedRecipe(_encoder(about.get("extractor")), round(tile_um, 1))
-        return ForeignFile("STAMP", features, xy, 0, True, recorded)
+        feeding = STAMP_FEEDING
+        if "tile_size_px" in about:
+            feeding = replace(feeding, side_px=int(about["tile_size_px"]), is_recorded=True)
+        return ForeignFile("STAMP", features, xy, 0, True, recorded, feeding)
     if "extractor" not in about and (xy is None or step_of(xy) != _STAMP_TILE_PX):
-        return ForeignFile("STAMP", features, xy)
+        return ForeignFile("STAMP", features, xy, feeding=STAMP_FEEDING)
     if "augmented" in file:
         plain = ~read_array(file, "augmented").astype(bool)
         features, xy = features[plain], xy if xy is None else xy[plain]
@@ -100,7 +121,9 @@ def _stamp_1(path: Path, features: Any, xy: Any) -> ForeignFile:
     tile_um = float(info["microns"]) if "microns" in info else None
     recorded = StatedRecipe(tile_um=tile_um, color="macenko" if is_normalized else None)
     tile_px = int(np.ravel(info.get("patch_size", _STAMP_TILE_PX))[0])
-    return ForeignFile(STAMP_1, features, xy, tile_px, True, recorded)
+    return ForeignFile(
+        STAMP_1, features, xy, tile_px, True, recorded, replace(STAMP_FEEDING, side_px=tile_px)
+    )
 
 
 def read_pt(path: Path) -> ForeignFile:
@@ -111,7 +134,9 @@ def read_pt(path: Path) -> ForeignFile:
     # The panel imports this module on the window's thread, where torch would take seconds.
     from tira_engine.bags.tensor_file import read_tensors
 
-    return ForeignFile(".pt", *read_tensors(path))
+    features, xy, is_bare_tensor = read_tensors(path)
+    # That is how CLAM saves its features. TRIDENT saves an array.
+    return ForeignFile(".pt", features, xy, feeding=CLAM_FEEDING if is_bare_tensor else Feeding())
 
 
 def step_of(xy: Any) -> float:
@@ -129,7 +154,7 @@ def foreign_bag(file: ForeignFile, path: Path, stated: StatedRecipe) -> Bag:
     recorded, width = file.recorded, features.shape[1]
     if _CLASS_TOKEN_WIDTHS.get(recorded.encoder or "") == width:
         recorded = replace(recorded, pooling="class")
-    recipe = complete_recipe(recorded, stated, width, file.layout, path.name)
+    recipe = complete_recipe(recorded, stated, width, file.layout, file.feeding, path.name)
     tiling = Tiling(len(features), len(features))
     if xy is not None:
         order = np.lexsort(xy.T)

@@ -37,8 +37,11 @@ _STAND_INS: list[Any] = [
 ]
 
 
-def read_tensors(path: Path) -> tuple[Any, Any]:
-    """The features and the coordinates, if any, of a bare tensor or array or of a dict of them."""
+def read_tensors(path: Path) -> tuple[Any, Any, bool]:
+    """The features and the coordinates, if any, of a bare tensor or array or of a dict of them.
+
+    The last value says whether the file holds a bare tensor.
+    """
     try:
         with torch.serialization.safe_globals(_STAND_INS):
             saved = torch.load(path, "cpu", weights_only=True)
@@ -46,7 +49,8 @@ def read_tensors(path: Path) -> tuple[Any, Any]:
         features, xy = parts.get("features", parts.get("feats")), parts.get("coords")
         if features is None:
             raise TiraError(f"{path.name} has no 'features'. It has: {', '.join(parts)[:200]}.")
-        return _array(features, path), None if xy is None else _array(xy, path)
+        xy = None if xy is None else _array(xy, path)
+        return _array(features, path), xy, isinstance(saved, torch.Tensor)
     except (TiraError, MemoryError, PermissionError):
         raise
     except Exception as error:  # Unpickling a damaged file raises errors of every kind.

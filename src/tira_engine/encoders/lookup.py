@@ -8,6 +8,7 @@ from pathlib import Path
 from tira_engine.cache import remembered_sha256
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS, TIMM_PREFIX, EncoderSpec, WeightFile
+from tira_engine.encoders.spellings import our_name
 from tira_engine.encoders.weights import download, file_at_hand, locate_weights
 from tira_engine.errors import TiraError
 from tira_engine.progress import OnProgress, quiet
@@ -17,12 +18,9 @@ TILE_UM_RANGE = (16.0, 4096.0)
 
 def canonical_name(name: str) -> str:
     """One of our names, or a timm model as 'timm:owner/repository'."""
-    if name.lower() in ENCODERS:
-        return name.lower()
     bare = re.sub(rf"^({TIMM_PREFIX})?(hf[-_]hub:)?", "", name)
-    for spec in ENCODERS.values():
-        if spec.weights.repo.lower() == bare.lower():
-            return spec.name
+    if ours := our_name(bare):
+        return ours
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", bare):
         return TIMM_PREFIX + bare
     import timm

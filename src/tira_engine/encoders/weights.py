@@ -1,6 +1,7 @@
 """Finding an encoder's files: in the user's folder, in the hub's cache, or by download."""
 
 import os
+from itertools import product
 from pathlib import Path
 
 import huggingface_hub
@@ -39,16 +40,30 @@ def file_at_hand(source: WeightFile, folder: Path | None = None) -> Path | None:
     if named := folder or os.environ.get(FOLDER_VARIABLE):
         return _in_folder(source, Path(named))
     # Another program will have fetched the latest revision, and the recipe records the file's hash.
-    for revision in (source.revision,) if source.sha256 else (source.revision, "main"):
-        for name in (source.filename, *source.other_names):
-            cached = huggingface_hub.try_to_load_from_cache(source.repo, name, revision=revision)
-            if isinstance(cached, str):
-                return Path(cached)
+    revisions = (source.revision,) if source.sha256 else (source.revision, "main")
+    names = (source.filename, *source.other_names)
+    for revision, repo, name in product(revisions, _cached_spellings(source.repo), names):
+        cached = huggingface_hub.try_to_load_from_cache(repo, name, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
     return None
 
 
+def _cached_spellings(repo: str) -> list[str]:
+    """The hub ignores letter case, but its cache keeps a repository under the name asked for."""
+    cache = Path(huggingface_hub.constants.HF_HUB_CACHE)
+    found = _in_any_case(cache, f"models--{repo.replace('/', '--')}")
+    return [place.name.removeprefix("models--").replace("--", "/") for place in found]
+
+
+def _in_any_case(folder: Path, name: str) -> list[Path]:
+    """The entries of a folder that have this name, the one that is spelt just so first."""
+    found = (entry for entry in folder.glob("*") if entry.name.casefold() == name.casefold())
+    return sorted(found, key=lambda entry: (entry.name != name, entry.name))
+
+
 def _in_folder(source: WeightFile, folder: Path) -> Path:
-    for place in (folder / source.repo.split("/")[1], folder):
+    for place in (*_in_any_case(folder, source.repo.split("/")[1]), folder):
         for name in (source.filename, *source.other_names):
             if (place / name).is_file():
                 return place / name
@@ -84,6 +99,6 @@ def _why_not(source: WeightFile, status: int | None) -> str:
         return f"The hub has no {source.filename} at {source.page}. Check the name."
     return (
         f"{source.repo} could not be downloaded, because the hub cannot be reached. Connect to the "
-        f"internet once, or put {source.filename} from {source.page} in a folder and name it with "
-        f"--encoder-dir or {FOLDER_VARIABLE}."
+        f"internet once, or put {source.filename} from {source.page} in a folder and name it in "
+        f"the variable {FOLDER_VARIABLE}."
     )
