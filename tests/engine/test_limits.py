@@ -200,7 +200,9 @@ def test_ctrl_c_ends_the_trial_of_a_file(tmp_path, monkeypatch):
     assert not [c for c in psutil.Process().children() if hdf5_trial.__file__ in c.cmdline()]
 
 
-@pytest.mark.parametrize(("at", "value"), [(0, 1), (8, 96)], ids=["its size", "its place"])
+@pytest.mark.parametrize(
+    ("at", "value"), [(0, 1), (8, 96), (24, 256)], ids=["size", "place", "key"]
+)
 def test_a_broken_index_in_our_own_file_is_refused(at, value, tmp_path):
     write_bag(bag_of(np.ones((96, 8)), Recipe("any", "1", "class", 8)), path := tmp_path / "a.h5")
     content = bytearray(path.read_bytes())

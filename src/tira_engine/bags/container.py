@@ -125,21 +125,27 @@ def read_array(file: h5py.File, key: str) -> Any:
     if size_bytes > _MOST_COMPRESSED * (file[key].id.get_storage_size() + 2**20):
         raise ValueError(f"'{key}' would unpack to over {_MOST_COMPRESSED} times its size")
     if size_bytes and file[key].fletcher32:
-        _require_whole_index(file[key], key)
+        return _checksummed_array(file[key], key)
     return np.asarray(file[key])
 
 
-def _require_whole_index(dataset: h5py.Dataset, key: str) -> None:
-    """The index of an array's chunks has no checksum itself.
-
-    The library crashes on a chunk that is too short to hold its checksum, and reads zeros for one
-    that is listed in another's place.
-    """
+def _checksummed_array(dataset: h5py.Dataset, key: str) -> Any:
+    """Each chunk has a checksum, but the index of the chunks has none, so it is checked here."""
+    broken = ValueError(f"the index of its '{key}' is broken")
     chunks: list[Any] = []
     dataset.id.chunk_iter(chunks.append)
-    places = {tuple(part.start for part in chunk) for chunk in dataset.iter_chunks()}
-    if {chunk.chunk_offset for chunk in chunks if chunk.size > _CHECKSUM_BYTES} != places:
-        raise ValueError(f"the index of its '{key}' is broken")
+    # The library crashes on a chunk that is too short to hold its checksum.
+    if any(chunk.size <= _CHECKSUM_BYTES for chunk in chunks):
+        raise broken
+    array = np.asarray(dataset)
+    # A chunk that the index cannot find reads as zeros, and fails only when asked for by itself.
+    for corner in (tuple(side.start for side in chunk) for chunk in dataset.iter_chunks()):
+        if not array[corner]:
+            try:
+                dataset.id.read_direct_chunk(corner)
+            except (OSError, RuntimeError) as error:
+                raise broken from error
+    return array
 
 
 def tile_counts(header: Mapping[str, Any]) -> Tiling:
