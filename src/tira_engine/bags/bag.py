@@ -29,7 +29,7 @@ class SlideSource:
 
     @classmethod
     def of(cls, slide: Slide, digest: str, grid: Grid, resolution: Resolution) -> "SlideSource":
-        path = str(slide.path.resolve())
+        path = str(slide.path.absolute())
         origin_px, reading = slide.bounds_origin_px, slide.reading.at(resolution)
         return cls(path, digest, grid, resolution.source, origin_px, slide.scenes, reading)
 
@@ -56,6 +56,8 @@ class Tiling:
     xy_um: Floats | None = None
     region: Region | None = None
     unread: Floats | Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    # How tile images were read. A slide has its own record.
+    tile_reading: Reading = field(default_factory=Reading)
 
     @property
     def is_partial(self) -> bool:

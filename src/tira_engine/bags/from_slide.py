@@ -51,7 +51,13 @@ class SlideEmbedding:
         self._grid = self._source.grid
         survey = self._survey()
         self._reader = TileReader(
-            slide, self._grid, survey.fill, spec.recipe.input_px, spec.resize, spec.tiles_across
+            slide,
+            self._grid,
+            survey.fill,
+            spec.recipe.input_px,
+            spec.resize,
+            spec.tiles_across,
+            survey.staining,
         )
         plane = slide.bounds_origin_px, slide.reading.stretch
         self._region = options.region and options.region.on_plane(*plane)
@@ -86,12 +92,12 @@ class SlideEmbedding:
     def _survey(self) -> Survey:
         entry = self._cache_entry("tissue", self._grid.mpp, self._spec.recipe.follows_icc)
         for part in entry.parts():
-            return Survey(part["cells"], part["fill"].item() if "fill" in part else None)
+            return Survey.from_arrays(part)
         # Trouble with the weights should show before any slow work.
         open_encoder(self._spec, self._options, self._on_progress)
         survey = find_tissue(self._slide, self._grid, self._on_progress)
         self._require_unchanged()
-        entry.add(cells=survey.cells, fill=survey.fill)
+        entry.add(**survey.arrays())
         return survey
 
     def _wanted_cells(self, cells: Ints) -> Ints:
@@ -210,7 +216,7 @@ class SlideEmbedding:
         self._require_little_damage(flaws)
         kept, flawed = rows[flaws == Flaw.NONE], rows[flaws != Flaw.NONE]
         if not len(kept) and len(rows) == len(self._cells):
-            raise NotAssessableError("all_flawed", "All of the tissue is blurred or under pen ink.")
+            raise NotAssessableError("all_flawed", "All of the tissue is blurred, folded or inked.")
         corners_px = self._grid.corners_px(self._cells)
         tiling = Tiling(
             count=len(kept),

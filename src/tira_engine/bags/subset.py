@@ -19,12 +19,12 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     slide = bag.tiling.slide
     if options.mpp and slide and not math.isclose(options.mpp, slide.grid.mpp, rel_tol=0.01):
         raise TiraError(
-            f"{bag.name} was embedded at {slide.grid.mpp:g} um/px, so --mpp {options.mpp:g} "
+            f"{bag.name} was embedded at {slide.grid.mpp:g} um/px, so {options.mpp:g} um/px "
             "cannot apply. Embed the slide again."
         )
     if options.precision == "exact" and bag.precision not in ("fp32", UNKNOWN):
         raise TiraError(
-            f"{bag.name} was embedded in {bag.precision}. Embed it again with --precision exact."
+            f"{bag.name} was embedded in {bag.precision}. Embed it again in exact precision."
         )
     if options.region is not None:
         bag = _within(bag, options.region)

@@ -12,7 +12,12 @@ from tira_engine.slides.quality import Flaw
 from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 INTERFACE_COLOR = "#00ffff"
-FLAW_COLORS = {Flaw.INK: "#8a8a8a", Flaw.BLUR: "#5f8791", Flaw.DAMAGE: "#ff00ff"}
+FLAW_COLORS = {
+    Flaw.INK: "#8a8a8a",
+    Flaw.BLUR: "#5f8791",
+    Flaw.DAMAGE: "#ff00ff",
+    Flaw.FOLD: "#4b3621",
+}
 _ATTENTION_FLOOR = 1e-30
 
 

@@ -38,8 +38,8 @@ def unfamiliarity(bag: Bag, model: Model) -> Note | None:
             return Note(
                 "wrong_scale",
                 f"The cells look far too {'small' if shrink > 1 else 'large'} for "
-                f"{slide.grid.mpp:.3g} um/px, so the resolution is probably wrong. Give the right "
-                "one with --mpp.",
+                f"{slide.grid.mpp:.3g} um/px, so the resolution is probably wrong. Correct the "
+                "microns per pixel.",
                 shrink=shrink,
             )
     if np.median(classifier.strangeness(features)) > model.tissue.card.max_strangeness:
@@ -75,8 +75,7 @@ def bag_notes(bag: Bag) -> Iterator[Note]:
     if tiling.slide and (scenes := tiling.slide.scenes) > 1:
         text = f"The file holds {scenes} scans, and only the largest was used."
         yield Note("several_scans", text, scans=scenes)
-    if tiling.slide:
-        yield from tiling.slide.reading.notes()
+    yield from (tiling.slide.reading if tiling.slide else tiling.tile_reading).notes()
     if tiling.is_region:
         yield Note("region", "Only the chosen region was used.")
     yield from _flaw_notes(tiling)

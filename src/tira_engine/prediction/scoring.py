@@ -156,5 +156,12 @@ def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> It
                 bag.field_numbers()[pooled],
                 share_seen,
             )
-        rule_out = card.rule_out.threshold if card.rule_out else None
-        yield Score(task, tuple(folds.tolist()), card.threshold, interval, rule_out)
+        for_slide, for_patient = card.rule_out_for("slide"), card.rule_out_for("patient")
+        yield Score(
+            task,
+            tuple(folds.tolist()),
+            card.threshold,
+            interval,
+            rule_out=for_slide.threshold if for_slide else None,
+            patient_rule_out=for_patient.threshold if for_patient else None,
+        )

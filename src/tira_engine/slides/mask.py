@@ -38,7 +38,8 @@ def tissue_mask(overview: Overview, tile_mm2: float, background: Background | No
     around = background or Background.of(overview)
     cell_px, side = overview.cell_px, max(1, _WINDOW_PX // overview.cell_px)
     margin = -(-_REACH_PX // cell_px)
-    solid, stained = np.zeros(overview.shape, bool), np.zeros(overview.shape, np.float32)
+    solid, black = np.zeros((2, *overview.shape), bool)
+    stained = np.zeros(overview.shape, np.float32)
 
     def measure(corner: Ints) -> None:
         start, end = (
@@ -48,13 +49,25 @@ def tissue_mask(overview: Overview, tile_mm2: float, background: Background | No
         (y, x), (height, width) = (start * cell_px).tolist(), ((end - start) * cell_px).tolist()
         shares = _shares(overview.read(Box(x, y, width, height)), cell_px, around)
         (row, col), (top, left) = corner, corner - start
-        cover, share = shares[:, top : top + side, left : left + side]
+        cover, share, padding = shares[:, top : top + side, left : left + side]
         solid[row : row + side, col : col + side] = cover >= _MIN_COVER
+        black[row : row + side, col : col + side] = padding >= _MIN_COVER
         stained[row : row + side, col : col + side] = share
 
     for _ in map_ahead(measure, _windows(overview, around, side)):
         pass
-    return _without_specks(solid, stained, tile_mm2)
+    tissue = _without_specks(solid, stained, tile_mm2)
+    return tissue | _blots(black, tissue) if around.fill is None and black.any() else tissue
+
+
+def _blots(black: Flags, tissue: Flags) -> Flags:
+    """Black patches that touch tissue but not the border, as opaque ink and zeroed pixels do.
+
+    They are kept so that their tiles are judged, and their loss is counted.
+    """
+    patches, _ = ndimage.label(black, np.ones((3, 3)))
+    on_border = np.concatenate([[0], patches[0], patches[-1], patches[:, 0], patches[:, -1]])
+    return np.isin(patches, np.setdiff1d(patches[dilated(tissue, 3)], on_border))
 
 
 def _windows(overview: Overview, background: Background, side: int) -> Ints:
@@ -70,7 +83,7 @@ def _windows(overview: Overview, background: Background, side: int) -> Ints:
 
 
 def _shares(rgb: Pixels, cell_px: int, background: Background) -> Floats:
-    """(2, rows, cols): how much of each tile is tissue, and how much is stained."""
+    """(3, rows, cols): how much of each tile is tissue, is stained, and looks like padding."""
     padding = opened(is_padding_color(rgb, background.fill), 5)
     near_padding = with_rim(padding)
     colored, dark = _departures(rgb, background.glass)
@@ -79,7 +92,7 @@ def _shares(rgb: Pixels, cell_px: int, background: Background) -> Floats:
     # Closing joins gland lumens to the tissue around them. The mesh is a blurred density, and so
     # already reaches as far past its edge as the dilation does.
     solid = eroded(dilated(stained, 7) | mesh, 7)
-    return np.stack([_cell_means(solid, cell_px), _cell_means(stained, cell_px)])
+    return np.stack([_cell_means(flags, cell_px) for flags in (solid, stained, padding)])
 
 
 def _departures(overview: Pixels, glass: Floats) -> tuple[Flags, Flags]:

@@ -5,13 +5,14 @@ from enum import IntEnum
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from tira_engine.arrays import Floats, Pixels
+from tira_engine.slides.density import SMALL_PX, Density, Staining
+from tira_engine.slides.filters import dilated
 
 JUDGED_PX = 224
-# The sides at which a tile's detail and its ink are measured.
-_FINE_PX, _INK_PX = 112, 56
+# The side at which a tile's detail is measured.
+_FINE_PX = 112
 _LIT = 30
 _MIN_INK_SHARE = 0.12
 # Fine detail over coarse structure. Sharp tiles give 0.55 to 2.5; a 1 um Gaussian blur gives 0.36.
@@ -33,30 +34,39 @@ class Flaw(IntEnum):
     INK = 1
     BLUR = 2
     DAMAGE = 3
+    FOLD = 4
 
 
-FLAW_LABELS = {Flaw.INK: "Pen ink", Flaw.BLUR: "Blur", Flaw.DAMAGE: "Unreadable"}
+FLAW_LABELS = {Flaw.INK: "Pen ink", Flaw.BLUR: "Blur", Flaw.DAMAGE: "Unreadable", Flaw.FOLD: "Fold"}
 
 
-def flaw_of(rgb: Pixels) -> Flaw:
-    """Judge one tile. One that is read at half of `JUDGED_PX` is judged as it is."""
+def flaw_of(rgb: Pixels, staining: Staining | None = None) -> Flaw:
+    """Judge one tile. One that is read at half of `JUDGED_PX` is judged as it is.
+
+    Folds, and ink of a color that tissue has too, show only against the slide's `staining`.
+    """
     side_px = len(rgb) if len(rgb) == _FINE_PX else JUDGED_PX
     image = Image.fromarray(rgb).resize((side_px, side_px), Image.Resampling.BICUBIC)
-    if _ink_share(image) >= _MIN_INK_SHARE:
+    small = np.asarray(image.reduce(side_px // SMALL_PX))
+    if _ink_share(small) >= _MIN_INK_SHARE:
         return Flaw.INK
+    if staining is not None:
+        density = Density.of(small, staining.glass)
+        if staining.is_inked(density):
+            return Flaw.INK
+        if staining.is_folded(density):
+            return Flaw.FOLD
     return Flaw.BLUR if _is_blurred(image) else Flaw.NONE
 
 
-def _ink_share(image: Image.Image) -> float:
-    """Green, blue and black ink. Red ink cannot be told from blood, and is left."""
-    red, green, blue = np.moveaxis(
-        np.asarray(image.reduce(image.width // _INK_PX), np.int16), -1, 0
-    )
+def _ink_share(small: Pixels) -> float:
+    """The share of green, blue and black, which no tissue has."""
+    red, green, blue = np.moveaxis(small, -1, 0).astype(np.int16, order="C")
     # Both stains absorb green at least as strongly as red, so tissue is never much greener.
     greenish = green - red > 22
     bluish = (blue - red > 85) & (red - green < 25)
     # Crowded nuclei are as dark as ink, but have light between them.
-    black = ndimage.maximum_filter(np.maximum(np.maximum(red, green), blue), 9) < 72
+    black = dilated(np.maximum(np.maximum(red, green), blue), 9) < 72
     return float(np.mean(greenish | bluish | black))
 
 
@@ -73,7 +83,10 @@ def _halved(image: Image.Image) -> Image.Image:
 
 
 def _edge_strength(image: Image.Image) -> float:
-    return float(np.sqrt(np.mean(ndimage.laplace(np.asarray(image))[1:-1, 1:-1] ** 2)))
+    """The root mean square of the Laplacian."""
+    grey = np.asarray(image)
+    around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
+    return float(np.sqrt(np.mean((around - 4 * grey[1:-1, 1:-1]) ** 2)))
 
 
 def lighting_problem(sample: Pixels) -> str | None:

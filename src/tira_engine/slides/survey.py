@@ -1,6 +1,8 @@
 """The first look at a slide: where its tissue is, and whether it can be scored at all."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +10,12 @@ from tira_engine.arrays import Floats, Ints, Pixels
 from tira_engine.errors import NotAssessableError
 from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.background import Background, sampled_patches
+from tira_engine.slides.density import Density, Staining
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.mask import OVERVIEW_MPP, tissue_mask
 from tira_engine.slides.order import balanced_order
 from tira_engine.slides.overview import Overview, read_overview
-from tira_engine.slides.quality import Flaw, lighting_problem, stain_problem
+from tira_engine.slides.quality import Flaw, flaw_of, lighting_problem, stain_problem
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.tiles import TileReader
 from tira_engine.threads import map_ahead
@@ -23,10 +26,28 @@ _MAX_BLURRED_SHARE = 0.75
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """(N, 2) cells that hold tissue, in reading order, and the grey level of any padding."""
+    """(N, 2) cells that hold tissue, in reading order, and what tiles are judged against.
+
+    `fill` is the grey level of any padding.
+    """
 
     cells: Ints
     fill: int | None
+    staining: Staining | None
+
+    def arrays(self) -> dict[str, Any]:
+        """The survey as the cache keeps it."""
+        arrays = {"cells": self.cells, "fill": self.fill}
+        if self.staining is None:
+            return arrays
+        return arrays | {"glass": self.staining.glass, **vars(self.staining.usual)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Any]) -> "Survey":
+        staining = None
+        if "glass" in arrays:
+            staining = Staining(arrays["glass"], Density(arrays["levels"], arrays["floor"]))
+        return cls(arrays["cells"], arrays["fill"].item() if "fill" in arrays else None, staining)
 
 
 def require_fine_enough(mpp: float, needed_mpp: float, max_upsampling: float) -> None:
@@ -59,12 +80,13 @@ def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Su
         raise NotAssessableError("no_tissue", "No tissue was found.")
     sample = cells[balanced_order(cells, seed=0)[:_SAMPLED_TILES]]
     reader = TileReader(slide, grid, background.fill)
-    _require_h_and_e(list(map_ahead(reader.judged, sample)), background.glass)
-    return Survey(cells, background.fill)
+    judged = [(rgb, flaw) for rgb, flaw in map_ahead(reader.judged, sample) if rgb is not None]
+    staining = Staining.of([rgb for rgb, flaw in judged if flaw != Flaw.INK], background.glass)
+    _require_h_and_e([(rgb, flaw_of(rgb, staining)) for rgb, _ in judged], background.glass)
+    return Survey(cells, background.fill, staining)
 
 
-def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]], glass: Floats) -> None:
-    readable = [(rgb, flaw) for rgb, flaw in judged if rgb is not None]
+def _require_h_and_e(readable: list[tuple[Pixels, Flaw]], glass: Floats) -> None:
     without_ink = [(rgb, flaw) for rgb, flaw in readable if flaw != Flaw.INK] or readable
     if not without_ink:
         return
@@ -74,5 +96,5 @@ def _require_h_and_e(judged: list[tuple[Pixels | None, Flaw]], glass: Floats) ->
         raise NotAssessableError(
             "blurred",
             "Nearly all of the tissue is blurred. Either the scan is out of focus, or its "
-            "pixels are much smaller than stated (see --mpp).",
+            "pixels are much smaller than stated.",
         )

@@ -8,6 +8,7 @@ import numpy as np
 from tira_engine.arrays import Ints, Pixels
 from tira_engine.errors import SlideError
 from tira_engine.slides.background import without_fill
+from tira_engine.slides.density import Staining
 from tira_engine.slides.fields import cells_of, joined, split
 from tira_engine.slides.grid import Grid, read_tile
 from tira_engine.slides.quality import JUDGED_PX, Flaw, flaw_of
@@ -18,7 +19,8 @@ from tira_engine.slides.slide import Slide
 class TileReader:
     """Reads tiles at `side_px`, in fields of `across` tiles each way.
 
-    `fill` is the grey level that the slide is padded with, if it is.
+    `fill` is the grey level that the slide is padded with, if it is. Tiles are judged against
+    its `staining`, once that is known.
     """
 
     slide: Slide
@@ -27,6 +29,7 @@ class TileReader:
     side_px: int = JUDGED_PX
     resize: str = "bicubic"
     across: int = 1
+    staining: Staining | None = None
 
     def judged(self, cell: Ints) -> tuple[Pixels | None, Flaw]:
         """One tile and its flaw. A damaged tile has no pixels: blank ones would pass for glass."""
@@ -65,4 +68,4 @@ class TileReader:
 
     def _verdict(self, rgb: Pixels) -> tuple[Pixels, Flaw]:
         rgb = without_fill(rgb, self.fill)
-        return rgb, flaw_of(rgb)
+        return rgb, flaw_of(rgb, self.staining)
