@@ -37,8 +37,8 @@ class ResolutionError(SlideError):
 
     def __str__(self) -> str:
         return (
-            f"{self.problem} Give the microns per pixel with --mpp (about 0.5 for a 20x scan, "
-            "0.25 for 40x)."
+            f"{self.problem} Give the microns per pixel with --mpp. The scanner's software shows "
+            "them; the magnification alone does not tell."
         )
 
 
@@ -113,11 +113,15 @@ def note_of(error: BaseException) -> Note:
     return Note(error.code if isinstance(error, TiraError) else TiraError.code, explain(error))
 
 
+def with_code(code: str, text: str) -> TiraError:
+    error = TiraError(str(text))
+    error.code = code
+    return error
+
+
 def portable(error: BaseException) -> TiraError:
     """An error's code and message alone, which can be sent from one process to another."""
-    plain = TiraError(explain(error))
-    plain.code = note_of(error).code
-    return plain
+    return with_code(note_of(error).code, explain(error))
 
 
 def explain(error: BaseException) -> str:

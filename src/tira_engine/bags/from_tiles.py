@@ -14,11 +14,9 @@ from tira_engine.bags.views import Fields, embed_all, embed_views
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.errors import TiraError
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.fields import fields_of, places_in_field
+from tira_engine.slides.fields import rows_among_fields
 from tira_engine.slides.quality import stain_problem
 from tira_engine.slides.readers import PICTURE_SUFFIXES, TIFF_SUFFIXES
-from tira_engine.slides.resolution import resolve
-from tira_engine.slides.survey import require_fine_enough
 from tira_engine.threads import READERS
 
 _JUDGED_FIELDS = 32
@@ -46,9 +44,6 @@ def embed_tile_images(
         raise TiraError(f"{name} holds no tile images (PNG, JPEG or TIFF).")
     if options.region is not None:
         raise TiraError(f"A region cannot be applied to {name}: tile images have no positions.")
-    if options.mpp is not None:
-        mpp = resolve(name, None, options.mpp).mpp
-        require_fine_enough(mpp, spec.recipe.mpp, spec.max_upsampling)
     images = _drawn_images(files, spec, options)
     names = [image.file.name for image in images for _ in range(len(image.cells))]
     fields = _fields(images, options.max_tiles)
@@ -79,8 +74,8 @@ def _fields(images: Sequence[TileImage], max_tiles: int | None) -> Fields:
     found: list[tuple[TileImage, Ints]] = []
     rows = []
     for image in images:
-        fields, owners = fields_of(image.cells, across)
-        rows.append((len(found) + owners) * across**2 + places_in_field(image.cells, across))
+        fields, own_rows = rows_among_fields(image.cells, across)
+        rows.append(len(found) * across**2 + own_rows)
         found += [(image, field) for field in fields]
     # An image's fields come one after another, so it is decoded about once.
     decoded = functools.lru_cache(maxsize=READERS + 1)(TileImage.pixels)

@@ -1,125 +1,114 @@
 """Turning the paths that a user names into a list of things to score or embed."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.feature_file import FEATURE_SUFFIXES, read_bag
 from tira_engine.bags.foreign import STAMP_1
 from tira_engine.bags.from_slide import embed_slide
-from tira_engine.bags.from_tiles import embed_tile_images, tile_images, visible_in
+from tira_engine.bags.from_tiles import embed_tile_images
+from tira_engine.bags.item import Input
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.bags.placement import in_pixels, place_on_slide
+from tira_engine.bags.search import Search
 from tira_engine.bags.subset import restrict
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.registry import DEFAULT_ENCODER, EncoderSpec
 from tira_engine.errors import TiraError
-from tira_engine.names import unique_name
+from tira_engine.names import is_numbered, unique_name
 from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.dicom import dicom_series
-from tira_engine.slides.opening import open_slide
-from tira_engine.slides.readers import SLIDE_SUFFIXES
+from tira_engine.slides.readers import PICTURE_SUFFIXES, SLIDE_SUFFIXES, is_whole_slide
 
+__all__ = ["INPUT_SUFFIXES", "Input", "beside_slides", "embed", "find_inputs"]
 INPUT_SUFFIXES = SLIDE_SUFFIXES + FEATURE_SUFFIXES
 # Each input gets a folder in the output, beside these.
-_RESERVED_NAMES = ("scores.csv", "descriptors.csv")
+RESERVED_NAMES = ("scores.csv", "descriptors.csv", "patients.csv")
 
 
-@dataclass(frozen=True)
-class Input:
-    """One bag to be. Its name is its file's stem, numbered if another input has that stem too.
+def find_inputs(
+    paths: Iterable[Path | str],
+    *,
+    tile_folders: bool = False,
+    on_passed_over: Callable[[list[Path]], None] = lambda _: None,
+) -> list[Input]:
+    """The slides and feature files named, or lying anywhere under the folders named.
 
-    A feature file may have the `slide` that its tiles are to be laid on.
+    With `tile_folders`, each folder that holds small images and no slide is one input.
+    `on_passed_over` is told of the other files that were met.
     """
-
-    path: Path
-    name: str
-    kind: Literal["slide", "features", "tiles"]
-    slide: Path | None = None
-
-    @classmethod
-    def at(cls, source: "Input | Path | str") -> "Input":
-        """A file, a folder with one DICOM slide, or else a folder of tile images."""
-        if isinstance(source, Input):
-            return source
-        path = Path(source)
-        if path.is_dir():
-            return cls(path, path.resolve().name, "slide" if dicom_series(path) else "tiles")
-        kind: Literal["slide", "features"]
-        kind = "features" if path.suffix.lower() in FEATURE_SUFFIXES else "slide"
-        return cls(path, path.stem, kind)
-
-    def files(self) -> list[Path]:
-        """Every file that its bag is made from."""
-        if self.kind == "tiles":
-            return [Path(str(file)) for file in tile_images(self.path)]
-        if self.kind == "features":
-            return [self.path, *(Input.at(self.slide).files() if self.slide else ())]
-        with open_slide(self.path) as slide:
-            return slide.files()
-
-
-def find_inputs(paths: Iterable[Path | str], *, tile_folders: bool = False) -> list[Input]:
-    """The slides and feature files named, or lying in the folders named."""
-    found = [item for path in paths for item in _expand(Path(path), tile_folders)]
-    distinct = {item.path.resolve(): item for item in found}
-    # CLAM writes each slide twice, and only its .h5 file has the positions.
-    twins = {item.name for item in found if item.path.suffix.lower() == ".h5"}
-    distinct = {
-        path: item
-        for path, item in distinct.items()
-        if path.suffix.lower() != ".pt" or item.name not in twins
-    }
-    taken = set(_RESERVED_NAMES)
+    found: list[Input] = []
+    for path in map(Path, paths):
+        search = Search(tile_folders=tile_folders)
+        inside = list(search.inputs_in(path)) if path.is_dir() else [Input.at(path)]
+        on_passed_over(search.passed_over)
+        if not inside:
+            kinds = "slides, feature files or tile images"
+            raise TiraError(f"{path} and its subfolders hold no {kinds}.")
+        found += inside
     # A cluster's workers do not share our working folder.
+    return _named_apart([replace(item, path=item.path.absolute()) for item in _distinct(found)])
+
+
+def _distinct(found: list[Input]) -> list[Input]:
+    """Each file once under each of its names. A link of another name is another input."""
+    firsts: dict[tuple[str, str], Input] = {}
+    for item in found:
+        firsts.setdefault((os.path.realpath(item.path), item.name), item)
+    # CLAM writes each slide twice, and only its .h5 file has the positions.
+    as_h5 = {_clam_place(item.path) for item in found if item.path.suffix.lower() == ".h5"}
     return [
-        replace(item, path=item.path.absolute(), name=unique_name(item.name, taken))
-        for item in distinct.values()
+        item
+        for item in firsts.values()
+        if item.path.suffix.lower() != ".pt" or _clam_place(item.path) not in as_h5
     ]
+
+
+def _clam_place(path: Path) -> Path:
+    """The same for both of a slide's files, side by side or in `h5_files` and `pt_files`."""
+    folder = path.absolute().parent
+    return (folder.parent if folder.name in ("h5_files", "pt_files") else folder) / path.stem
+
+
+def _named_apart(items: list[Input]) -> list[Input]:
+    """Namesakes are numbered. A slide keeps its name before a picture or features of it do."""
+
+    def rank(item: Input) -> tuple[bool, ...]:
+        is_picture = item.path.suffix.lower() in PICTURE_SUFFIXES
+        return not is_numbered(item.name), bool(item.problem), is_picture, item.kind != "slide"
+
+    taken = set(RESERVED_NAMES)
+    names = {item: unique_name(item.name, taken) for item in sorted(items, key=rank)}
+    return [replace(item, name=names[item]) for item in items]
 
 
 def beside_slides(items: Iterable[Input], slides: Iterable[Path | str]) -> list[Input]:
     """Give each feature file the slide that has its stem."""
-    by_stem = {item.name: item.path for item in find_inputs(slides) if item.kind == "slide"}
-    paired = []
-    for item in items:
-        if item.kind == "features" and item.path.stem not in by_stem:
-            raise TiraError(f"No slide under --slides is named {item.path.stem}.")
-        paired.append(replace(item, slide=by_stem.get(item.path.stem)))
-    return paired
+    by_stem = defaultdict(list)
+    for slide in find_inputs(slides):
+        if slide.kind == "slide" and not slide.problem:
+            by_stem[slide.given_name].append(slide.path)
+    return [
+        replace(item, slide=_only_slide(item, by_stem[item.given_name]))
+        if item.kind == "features"
+        else item
+        for item in items
+    ]
 
 
-def _expand(path: Path, tile_folders: bool) -> list[Input]:
-    if not path.is_dir():
-        return [Input.at(path)]
-    if tile_folders:
-        folders = [Path(str(entry)) for entry in visible_in(path) if entry.is_dir()] or [path]
-        return [Input(folder, folder.resolve().name, "tiles") for folder in folders]
-    found = list(_inputs_in(path))
-    if not found:
+def _only_slide(item: Input, namesakes: list[Path]) -> Path:
+    slides = [path for path in namesakes if is_whole_slide(path)] or namesakes
+    if not slides:
+        raise TiraError(f"No slide under --slides is named {item.given_name}.")
+    if len(slides) > 1:
         raise TiraError(
-            f"{path} holds no slides or feature files. For folders of tile images, add "
-            "--tile-folders."
+            f"Both {slides[0]} and {slides[1]} could be the slide of {item.path.name}. Give "
+            "--slides only the folder with the right one."
         )
-    return found
-
-
-def _inputs_in(folder: Path) -> Iterator[Input]:
-    """Files lying in a folder itself, and DICOM slides, which have a folder each."""
-    yield from _dicom_inputs(folder)
-    for path in (Path(str(entry)) for entry in visible_in(folder)):
-        suffix = path.suffix.lower()
-        if path.is_dir():
-            yield from _dicom_inputs(path)
-        elif suffix in INPUT_SUFFIXES and suffix != ".dcm":
-            yield Input.at(path)
-
-
-def _dicom_inputs(folder: Path) -> list[Input]:
-    series = dicom_series(folder)
-    return [Input.at(folder)] if len(series) == 1 else [Input.at(files[0]) for files in series]
+    return slides[0]
 
 
 def embed(
@@ -140,7 +129,7 @@ def embed_with(
     spec: EncoderSpec, item: Input, options: EmbedOptions, on_progress: OnProgress
 ) -> Bag:
     if item.kind == "tiles":
-        return embed_tile_images(tile_images(item.path), item.name, spec, options, on_progress)
+        return embed_tile_images(item.files(), item.name, spec, options, on_progress)
     return embed_slide(item.path, item.name, spec, options, on_progress)
 
 

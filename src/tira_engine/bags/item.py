@@ -1,0 +1,73 @@
+"""A slide, feature file or folder of tile images that will become one bag."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tira_engine.bags.feature_file import FEATURE_SUFFIXES
+from tira_engine.bags.from_tiles import tile_images, visible_in
+from tira_engine.errors import SlideError, TiraError, with_code
+from tira_engine.names import as_text, is_numbered, unnumbered
+from tira_engine.notes import Note
+from tira_engine.slides.readers import is_slide, is_whole_slide, slide_files, slide_stem
+
+
+@dataclass(frozen=True)
+class Input:
+    """Its `name` is its file's stem, with a number added if another input has that stem too.
+
+    A feature file may have the `slide` that its tiles are to be laid on. `patient` is whom the
+    user has tied it to. `problem` says why it cannot be used, where a search could already tell.
+    """
+
+    path: Path
+    name: str
+    kind: Literal["slide", "features", "tiles"]
+    slide: Path | None = None
+    patient: str | None = None
+    problem: Note | None = None
+
+    @classmethod
+    def at(cls, source: "Input | Path | str") -> "Input":
+        """A file, a folder that is one slide, or else a folder of tile images."""
+        if isinstance(source, Input):
+            return source
+        path = Path(source)
+        if path.is_dir():
+            # A link keeps its own name, which may be a pseudonym for its target's.
+            path = Path(os.path.abspath(path))  # noqa: PTH100
+            if not is_slide(path):
+                return cls(path, path.name, "tiles")
+            return cls(path, slide_stem(path) if path.suffix else path.name, "slide")
+        kind: Literal["slide", "features"]
+        kind = "features" if path.suffix.lower() in FEATURE_SUFFIXES else "slide"
+        return cls(path, path.stem, kind)
+
+    @property
+    def given_name(self) -> str:
+        """The name without a number that we added."""
+        is_users = self.name in (as_text(self.path.name), as_text(self.path.stem))
+        return unnumbered(self.name) if is_numbered(self.name) and not is_users else self.name
+
+    def files(self) -> list[Path]:
+        """Every file that its bag is made from."""
+        if self.problem:
+            raise with_code(self.problem.code, self.problem)
+        if not os.path.exists(self.path):  # noqa: PTH110
+            kind = "is a link that leads nowhere" if self.path.is_symlink() else "does not exist"
+            raise SlideError(f"{self.path} {kind}.")
+        if self.kind == "tiles":
+            return self._tile_files()
+        if self.kind == "features":
+            return [self.path, *(Input.at(self.slide).files() if self.slide else ())]
+        return slide_files(self.path)
+
+    def _tile_files(self) -> list[Path]:
+        entries = (Path(str(entry)) for entry in visible_in(self.path))
+        if slide := next(filter(is_whole_slide, entries), None):
+            raise TiraError(
+                f"{self.name} is no folder of tile images: {slide.name} in it is a whole slide. "
+                "Name that slide itself."
+            )
+        return [Path(str(file)) for file in tile_images(self.path)]
