@@ -6,6 +6,7 @@ from helpers import tira
 from tira_engine import TiraError, load_model, predict, read_labels, read_scores
 from tira_engine.evaluation.rule_out import fit_rule_out
 from tira_engine.models.card import read_model_card
+from tira_engine.models.records import records_file
 
 
 def cohort(positives):
@@ -83,7 +84,7 @@ def test_scores_that_would_give_a_false_threshold_are_refused(
 
 
 def test_out_of_fold_scores_count_as_unseen_for_their_own_model_alone(model_dir, cohort_dir):
-    scores = read_scores(model_dir / "out_of_fold.csv", read_labels(cohort_dir / "labels.csv"))
+    scores = read_scores(records_file(model_dir), read_labels(cohort_dir / "labels.csv"))
     scores.require_unseen(read_model_card(model_dir))
-    with pytest.raises(TiraError, match="is not that of starter"):
+    with pytest.raises(TiraError, match="scored by another model"):
         scores.require_unseen(read_model_card())

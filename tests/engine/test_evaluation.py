@@ -10,6 +10,7 @@ from tira_engine.evaluation import measures
 from tira_engine.evaluation.metrics import resample_counts
 from tira_engine.evaluation.screening import read_selection, select
 from tira_engine.models.card import read_model_card
+from tira_engine.models.records import records_file
 from tira_engine.topology.names import DESCRIPTORS
 
 
@@ -85,11 +86,11 @@ def test_training_patients_pass_out_of_fold_but_not_as_an_external_cohort(
     model_dir, cohort_dir, tmp_path
 ):
     given = ("--labels", cohort_dir / "labels.csv", "--out", tmp_path / "e")
-    assert tira("evaluate", model_dir / "out_of_fold.csv", *given).exit_code == 0
+    assert tira("evaluate", records_file(model_dir), *given).exit_code == 0
     metrics = read_csv(tmp_path / "e" / "metrics.csv").set_index(["task", "metric"])
     card = read_model_card(model_dir).tasks["tmb"]
     assert metrics.loc[("tmb", "auroc"), "low"] == pytest.approx(card.auroc_low)
-    assert ("msi", "balanced_accuracy") in metrics.index
+    assert ("msi", "balanced_accuracy") not in metrics.index, "its threshold was set on these"
     tira(
         "predict",
         cohort_dir / "P00.h5",

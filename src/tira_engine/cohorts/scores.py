@@ -1,7 +1,7 @@
 """Score tables, joined to labels with one score a patient."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +15,12 @@ from tira_engine.cohorts.labels import (
     Patient,
     is_normal_tissue,
 )
+from tira_engine.cohorts.score_rows import NAMESAKES, patients_of_rows, why_unscored
 from tira_engine.errors import TiraError
-from tira_engine.models.card import MODEL_FILE, OUT_OF_FOLD_FILE, ModelCard, read_model_card
+from tira_engine.models.card import MODEL_FILE, ModelCard, read_model_card
+from tira_engine.models.records import OUT_OF_FOLD_FILE
 from tira_engine.names import key_of
+from tira_engine.notes import Note
 from tira_engine.tables import Table, read_table
 from tira_engine.tasks import TASKS
 
@@ -27,7 +30,11 @@ _OTHER_NAMES_OF_MSI = ("prob", "probability", "score", "msi score", "msi probabi
 
 @dataclass(frozen=True, eq=False)
 class ScoredCohort:
-    """`slides` has a row a scored slide: its `patient` id, its `weight` and each task's score."""
+    """`slides` has a row a scored slide: its `patient` id, its `weight` and each task's score.
+
+    If `is_by_patient`, a row may instead be a patient's score over several slides.
+    `patients_without_score` says why, for each labelled patient who has no row there.
+    """
 
     name: str
     patients: Mapping[str, Patient]
@@ -39,6 +46,9 @@ class ScoredCohort:
     normal: tuple[str, ...] = ()
     is_out_of_fold: bool = False
     organs: frozenset[str] = frozenset()
+    namesakes: tuple[str, ...] = ()
+    patients_without_score: Mapping[str, str] = field(default_factory=dict)
+    is_by_patient: bool = False
 
     def by_patient(self, column: str) -> "pd.Series[float]":
         """Each patient's value: the mean over their slides that have one, by tile count."""
@@ -57,7 +67,14 @@ class ScoredCohort:
         return labels[~np.isnan(labels)] == 1, scores.to_numpy(float)[~np.isnan(labels)]
 
     def account(self) -> list[str]:
+        """Every labelled patient and every row that could not be used."""
+        unlabelled = [p.id for p in self.patients.values() if p.msi is None and p.tmb is None]
         left_out = {
+            "Labelled patients without a score": [
+                f"{patient} ({why})" for patient, why in self.patients_without_score.items()
+            ],
+            "Patients without a label": unlabelled,
+            NAMESAKES: self.namesakes,
             "Rows that match no patient": self.unmatched,
             "Rows with no score": self.unscored,
             "Rows of normal tissue": self.normal,
@@ -77,9 +94,12 @@ class ScoredCohort:
                 f"{card.name} ({card.weights_id}). Name the right one with --model."
             )
         trained = {name.casefold() for name in card.training.patients} if card else set()
+        files = {name.casefold() for name in card.training.files} if card else set()
         ids = self.slides["patient"]
-        listed = ids.str.casefold().isin(trained)
-        if self.is_out_of_fold and card and not listed.all():
+        listed = ids.str.casefold().isin(trained) | self.slides["name"].str.casefold().isin(files)
+        # Without its records, only the id of the weights shows a table to be the model's own.
+        is_vouched_for = bool(card and card.training.unchecked and self.model_ids)
+        if self.is_out_of_fold and card and not listed.all() and not is_vouched_for:
             raise TiraError(f"{self.name} is not that of {card.name}. Name its model with --model.")
         # A row that `tira predict` marked is no held-out score, whatever columns were added to it.
         flattered = (self.slides["trained_on"] == 1) | (listed & (not self.is_out_of_fold))
@@ -88,8 +108,22 @@ class ScoredCohort:
             raise TiraError(
                 f"{len(seen)} of the patients in {self.name} were used to train the model, so "
                 f"their scores flatter it: {', '.join(seen[:10])}. Leave them out, or evaluate "
-                f"the model's {OUT_OF_FOLD_FILE}."
+                f"the {OUT_OF_FOLD_FILE} in the model's .records folder."
             )
+
+    def unchecked(self, card: ModelCard | None = None) -> Note | None:
+        """Says so, if `require_unseen` could have missed some of the model's training patients."""
+        if self.is_out_of_fold:
+            return None
+        if card:
+            return card.training.unchecked
+        if self.slides["trained_on"].notna().all():
+            return None
+        return Note(
+            "training_patients_unknown",
+            "Overlap with the model's training patients could not be checked. Name the model, "
+            "with its .records folder beside it.",
+        )
 
 
 def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
@@ -99,10 +133,9 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     names = table.cells[table.find(*SLIDE_COLUMNS) or table.require(*PATIENT_COLUMNS)]
     if names.duplicated().any():
         raise table.error(names.index[names.duplicated()][0], str(names.name), "is listed twice")
-    owners = table.cells[table.find(*PATIENT_COLUMNS) or str(names.name)]
-    pairs = zip(owners, names, strict=True)
-    patients = [labels.patient_of(owner) or labels.patient_of(name) for owner, name in pairs]
-    frame = _values(table).assign(patient=[patient.id if patient else "" for patient in patients])
+    frame = _values(table).assign(name=names)
+    patients, namesakes = patients_of_rows(table, names, frame["msi"], labels)
+    frame["patient"] = [patient.id if patient else "" for patient in patients]
     frame[ENRICHMENT] = _enrichment(path, table, names)
     scored, matched = frame[list(TASKS)].notna().any(axis=1), frame["patient"] != ""
     if status := table.find("status"):
@@ -112,7 +145,7 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
             f"No scored row is in {table.name}: all are blank, or their status is not ok."
         )
     normal = names.map(is_normal_tissue)
-    used = scored & matched & ~normal
+    used = scored & matched & ~normal & ~namesakes
     if not used.any():
         raise TiraError(
             f"No scored row of {table.name} belongs to a labelled patient. A name such as "
@@ -128,12 +161,24 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
         slides=frame[used],
         thresholds=_thresholds(path, table),
         model_ids=model_ids,
-        unmatched=tuple(names[~matched]),
+        unmatched=tuple(names[~matched & ~namesakes]),
         unscored=tuple(names[~scored]),
         normal=tuple(names[normal]),
         is_out_of_fold=table.find("fold") is not None,
         organs=frozenset(table.cells[organ][used]) - {""} if organ and model else frozenset(),
+        namesakes=tuple(names[namesakes]),
+        patients_without_score=why_unscored(table, frame, used, namesakes, labels),
+        is_by_patient=_is_by_patient(table, names, used),
     )
+
+
+def _is_by_patient(table: Table, names: "pd.Series[str]", used: "pd.Series[bool]") -> bool:
+    """Whether some row may be a patient's score over several slides."""
+    patient = table.find(*PATIENT_COLUMNS)
+    if patient and (counts := table.find("slides")):
+        return not (table.cells[counts][used] == "1").all()
+    is_named_by_patient = patient is not None and names.equals(table.cells[patient])
+    return is_named_by_patient and (names.name == patient or table.find("fold") is not None)
 
 
 def _values(table: Table) -> pd.DataFrame:
@@ -150,10 +195,13 @@ def _values(table: Table) -> pd.DataFrame:
 
 
 def _thresholds(path: Path, table: Table) -> dict[str, float]:
-    """The source thresholds: those of the model beside the table, or else those in its rows."""
+    """The thresholds for patients: those in the rows, or of an old model folder around them."""
     if path.name == OUT_OF_FOLD_FILE and path.with_name(MODEL_FILE).is_file():
         return {task: card.threshold for task, card in read_model_card(path.parent).tasks.items()}
-    given = {task: table.optional_numbers(f"{task}_threshold") for task in TASKS}
+    given = {
+        task: table.optional_numbers(table.find(f"{task}_patient_threshold") or f"{task}_threshold")
+        for task in TASKS
+    }
     distinct = {task: np.unique(values[~np.isnan(values)]) for task, values in given.items()}
     return {task: float(values[0]) for task, values in distinct.items() if len(values) == 1}
 

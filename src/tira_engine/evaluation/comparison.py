@@ -1,7 +1,7 @@
 """Tables of results for one or more models' scores of one cohort."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import combinations
 
@@ -24,7 +24,9 @@ def evaluate(models: Models) -> dict[str, pd.DataFrame]:
     """The tables that these scores allow, by name. Models are compared on shared patients."""
     for cohort in models.values():
         cohort.require_unseen()
-    metrics = pd.DataFrame(metric_rows(models))
+    # A model's threshold was chosen on its own out-of-fold scores, which would flatter it.
+    fair = {k: replace(c, thresholds={}) if c.is_out_of_fold else c for k, c in models.items()}
+    metrics = pd.DataFrame(metric_rows(fair))
     if metrics.empty:
         raise TiraError("The scored patients are all of one class, so nothing can be measured.")
     tables = {

@@ -1,0 +1,94 @@
+"""Whose score each row of a score table is, and why a labelled patient has none."""
+
+from collections import defaultdict
+
+import pandas as pd
+
+from tira_engine.cohorts.labels import (
+    PATIENT_COLUMNS,
+    Labels,
+    Patient,
+    is_normal_tissue,
+    patient_id,
+)
+from tira_engine.names import as_typed, is_numbered, key_of, unnumbered
+from tira_engine.places import file_name
+from tira_engine.slides.readers import PICTURE_SUFFIXES
+from tira_engine.tables import Table
+
+NAMESAKES = "Rows left out as namesakes, until `tira predict --cases` or a slide table ties them"
+
+
+def patients_of_rows(
+    table: Table, names: "pd.Series[str]", scores: "pd.Series[float]", labels: Labels
+) -> tuple[list[Patient | None], "pd.Series[bool]"]:
+    """Each row's patient, and which rows cannot be tied to one because slides shared a name.
+
+    A `patient` column is the user's word, so it must match whole. Otherwise a name may begin with
+    its patient's id, unless we numbered it.
+    """
+    stated = _texts(table, *PATIENT_COLUMNS)
+    stated = stated.where(stated != names, "")
+    patients = [
+        _stated_patient(owner, name, labels) if owner else labels.patient_of(name)
+        for owner, name in zip(stated, names, strict=True)
+    ]
+    is_tied = pd.Series([patient is not None for patient in patients], names.index)
+    is_loose = names.map(is_numbered) & ~is_tied & (stated == "")
+    rivals = _rivals(table, names[names.map(is_numbered) & ~is_tied], names, scores)
+    return patients, is_loose | (names.isin(rivals) & (stated == ""))
+
+
+def _stated_patient(owner: str, name: str, labels: Labels) -> Patient | None:
+    """A label table of slides alone has one patient a slide, who goes by the slide's name."""
+    return labels.exactly(patient_id(owner)) or labels.exactly(name)
+
+
+def _rivals(
+    table: Table, numbered: "pd.Series[str]", names: "pd.Series[str]", scores: "pd.Series[float]"
+) -> set[str]:
+    """The plain names of rows that `source` shows to have had another slide for a namesake.
+
+    Which of the two kept the plain name was chance. A copy or a picture of a slide is no rival.
+    """
+    sources = _texts(table, "source").map(lambda source: file_name(source).casefold())
+    line_of = {name.casefold(): line for line, name in names.items()}
+    rivals = set()
+    for line, name in numbered.items():
+        plain, source = as_typed(unnumbered(name)).casefold(), sources[line]
+        is_our_number = plain in (source, source.rpartition(".")[0])
+        if is_our_number and plain in line_of:
+            is_picture = source.endswith(PICTURE_SUFFIXES) and source != sources[line_of[plain]]
+            if not is_picture and scores[line] != scores[line_of[plain]]:
+                rivals.add(names[line_of[plain]])
+    return rivals
+
+
+def why_unscored(
+    table: Table,
+    rows: pd.DataFrame,
+    used: "pd.Series[bool]",
+    namesakes: "pd.Series[bool]",
+    labels: Labels,
+) -> dict[str, str]:
+    """The reasons, for each labelled patient who has none of the `used` rows."""
+    statuses = _texts(table, "status").map(lambda text: "" if key_of(text) == "ok" else text)
+    given = zip(_texts(table, "reason"), statuses, strict=True)
+    reasons = defaultdict(list)
+    for line, (code, status) in zip(rows.index, given, strict=True):
+        name, why = rows["name"][line], code or status or "its score is blank"
+        why = "normal tissue" if is_normal_tissue(name) else why
+        why = "shares its name with another slide" if namesakes[line] else why
+        reasons[rows["patient"][line]].append(f"{name}: {why}")
+    scored = set(rows["patient"][used])
+    return {
+        patient.id: "; ".join(reasons[patient.id]) or "no row"
+        for patient in labels.patients.values()
+        if patient.id not in scored and (patient.msi, patient.tmb) != (None, None)
+    }
+
+
+def _texts(table: Table, *aliases: str) -> "pd.Series[str]":
+    """A column that may be absent, and is then blank."""
+    column = table.find(*aliases)
+    return table.cells[column] if column else pd.Series("", table.cells.index, dtype=str)
