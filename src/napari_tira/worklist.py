@@ -7,6 +7,7 @@ beside the results and applied as they are read.
 
 import hashlib
 import json
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_tira.stamps import has_changed
-from tira_engine.bags.inputs import Input
+from tira_engine.bags.inputs import Input, find_inputs
 from tira_engine.errors import TiraError
 from tira_engine.export.tables import (
     DESCRIPTORS_FILE,
@@ -27,7 +28,7 @@ from tira_engine.export.tables import (
 )
 from tira_engine.files import data_dir
 from tira_engine.models.card import STARTER_NAME, ModelCard
-from tira_engine.names import as_text, safe_name, unique_name
+from tira_engine.names import as_text, folder_key, unique_name, unnumbered
 from tira_engine.prediction.calls import CALL_CODES, for_organ
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.result_file import read_result, write_result
@@ -39,8 +40,7 @@ _RECENT_MODELS = 6
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS slides (path TEXT PRIMARY KEY, name TEXT, mpp REAL);
 CREATE TABLE IF NOT EXISTS results (
-    path TEXT, model TEXT, mpp REAL, stamp TEXT, scores TEXT, descriptors TEXT,
-    PRIMARY KEY (path, model));
+    path TEXT, model TEXT, mpp REAL, stamp TEXT, scores TEXT, PRIMARY KEY (path, model));
 CREATE TABLE IF NOT EXISTS models (folder TEXT PRIMARY KEY);
 CREATE TABLE IF NOT EXISTS organs (path TEXT PRIMARY KEY, organ TEXT);
 PRAGMA user_version = {FORMAT_VERSION};
@@ -86,11 +86,22 @@ class Worklist:
     def add(self, paths: Iterable[Path]) -> None:
         with self._database() as database:
             known = dict(database.execute("SELECT path, name FROM slides"))
-            taken = {safe_name(name).casefold() for name in known.values()}
-            for path in dict.fromkeys(Path(as_text(str(path.resolve()))) for path in paths):
-                if str(path) not in known:
-                    name = unique_name(Input.at(path).name, taken)
-                    database.execute("INSERT INTO slides VALUES (?, ?, NULL)", (str(path), name))
+            taken = set(map(folder_key, known.values()))
+            for path in paths:
+                # A link is listed under its own name, which may be a pseudonym for its target's.
+                if (place := as_text(os.path.realpath(path))) not in known:
+                    known[place] = name = unique_name(Input.at(path).name, taken)
+                    database.execute("INSERT INTO slides VALUES (?, ?, NULL)", (place, name))
+
+    def add_folder(self, folder: Path) -> None:
+        """List every slide under a folder. One that cannot be read will fail, and say why."""
+        slides = [item for item in find_inputs([folder]) if item.kind == "slide"]
+        # A folder of loose tiles is no slide, and the viewer could not open it.
+        slides = [item for item in slides if not item.problem or item.problem.code != "tile_images"]
+        if not slides:
+            raise TiraError(f"{folder} and its subfolders hold no slides.")
+        # In the order in which a search gives out names, so a slide comes before its namesakes.
+        self.add(item.path for item in sorted(slides, key=lambda i: i.name != i.given_name))
 
     def remove(self, paths: Iterable[Path]) -> None:
         """Forget slides and their results. The slides' own files are left alone."""
@@ -136,16 +147,24 @@ class Worklist:
         """Keep a result of a whole slide. `stamp` is its file's, from before it was scored."""
         self.add([entry.path])
         listed = self.entry(entry.path, card)
-        if listed.is_finished and (result.is_partial or result.status == Status.FAILED):
+        # A run that began before the resolution was changed no longer counts.
+        if listed.mpp != entry.mpp or _is_less(result, listed):
             return
-        result = replace(result, name=listed.name)
-        write_result(result, self._result_file(entry.path, _model_key(card)))
+        source = str(entry.path.with_stem(unnumbered(listed.name)))
+        is_linked = Input.at(entry.path).name not in (listed.name, unnumbered(listed.name))
+        result = replace(result, name=listed.name, source=source if is_linked else result.source)
         lasting = tuple(note for note in result.notes if note.code not in CALL_CODES)
-        rows = map(json.dumps, (score_row(replace(result, notes=lasting)), descriptor_row(result)))
+        row = json.dumps(score_row(replace(result, notes=lasting)))
+        key = (str(entry.path), _model_key(card))
+        # The row goes before its file changes, so that after a kill the two cannot disagree.
+        with self._database() as database:
+            database.execute("DELETE FROM results WHERE path = ? AND model = ?", key)
+        write_result(result, self._result_file(entry.path, _model_key(card)))
         with self._database() as database:
             database.execute(
-                "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)",
-                (str(entry.path), _model_key(card), entry.mpp, stamp, *rows),
+                "INSERT OR REPLACE INTO results (path, model, mpp, stamp, scores) "
+                "VALUES (?, ?, ?, ?, ?)",
+                (*key, entry.mpp, stamp, row),
             )
 
     def result(self, entry: Entry, card: ModelCard) -> Prediction | None:
@@ -191,6 +210,14 @@ class Worklist:
     def use_model(self, folder: str) -> None:
         with self._database() as database:
             database.execute("INSERT OR REPLACE INTO models VALUES (?)", (folder,))
+
+
+def _is_less(result: Prediction, listed: Entry) -> bool:
+    """Whether a failure or a sample would replace a result from more tiles."""
+    if not (result.is_partial or result.status == Status.FAILED):
+        return False
+    tiles = listed.scores["tiles"] if listed.scores else 0
+    return listed.is_finished or result.tiling.count < tiles
 
 
 def _entry(

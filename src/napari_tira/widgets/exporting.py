@@ -11,7 +11,7 @@ from napari_tira.widgets.parts import button, row, stack
 from tira_engine.export.folder import write_outputs
 from tira_engine.export.qupath import write_geojson
 from tira_engine.export.report import write_report
-from tira_engine.names import safe_name, unique_name
+from tira_engine.names import folder_key, safe_name, unique_name
 from tira_engine.prediction.result import Prediction
 
 
@@ -20,7 +20,7 @@ def new_folder(parent: QWidget, name: str) -> Path | None:
     chosen = QFileDialog.getExistingDirectory(parent, "Choose where to export")
     if not chosen:
         return None
-    taken = {entry.name.casefold() for entry in Path(chosen).iterdir()}
+    taken = {folder_key(entry.name) for entry in Path(chosen).iterdir()}
     return Path(chosen) / safe_name(unique_name(name, taken))
 
 
@@ -55,7 +55,8 @@ class ExportButtons(QWidget):
 
     def _file(self, write: Callable[[Prediction, Path], object], kind: str, suffix: str) -> None:
         if result := self._session.result:
-            name = f"{safe_name(result.name)}.{suffix}"
+            # QuPath saves the user's own annotations under the slide's bare name.
+            name = f"{safe_name(result.name)} TIRA.{suffix}"
             path, _ = QFileDialog.getSaveFileName(self, "Save", name, f"{kind} (*.{suffix})")
             if path:
                 self._write(write, result, Path(path))

@@ -15,10 +15,11 @@ from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, plain_tip, row, stack
 from napari_tira.widgets.progress import JobProgress
 from napari_tira.worklist import Entry
-from tira_engine.bags.inputs import find_inputs
 from tira_engine.models.card import ModelCard
 from tira_engine.organs import is_zero_shot
 from tira_engine.tasks import TASKS
+
+_FAILURES = {"unknown_resolution": "needs µm/px", "unsupported": "not supported"}
 
 
 class EntryItem(QTreeWidgetItem):
@@ -53,7 +54,7 @@ def _state(entry: Entry, card: ModelCard) -> str:
     if entry.scores is None:
         return "old starter" if entry.has_old_starter_result else "waiting"
     if entry.scores["status"] == "failed":
-        return "needs µm/px" if "--mpp" in entry.scores["notes"] else "failed"
+        return _FAILURES.get(entry.scores.get("reason", ""), "failed")
     if entry.scores["partial"]:
         return "partial"
     if entry.scores["status"] != "ok":
@@ -157,9 +158,7 @@ class WorklistPage(QWidget):
 
     def add_folder(self, folder: Path) -> None:
         worklist = self._session.worklist
-        self.chores.start(
-            lambda _: worklist.add(i.path for i in find_inputs([folder]) if i.kind == "slide")
-        )
+        self.chores.start(lambda _: worklist.add_folder(folder))
 
     def _remove(self) -> None:
         self._session.attempt(lambda: self._session.worklist.remove(self._selected()))
