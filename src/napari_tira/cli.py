@@ -27,6 +27,7 @@ def view(
     features: Annotated[
         Path | None, typer.Option(help="The slide's feature file, to score.", exists=True)
     ] = None,
+    device: o.Device = None,
 ) -> None:
     """Open napari with the TIRA panel."""
     from napari_tira.launch import run_window
@@ -50,6 +51,7 @@ def demo(
             help="Where to write the results.", show_default="tira-demo, if there is no display"
         ),
     ] = None,
+    device: o.Device = None,
 ) -> None:
     """Run a prediction in the viewer, on a synthetic slide unless you name one."""
     from napari_tira.launch import run_window
@@ -91,10 +93,11 @@ def doctor() -> None:
 def _demo_to_files(slide: Path, out: Path) -> None:
     from napari_tira.synthetic import is_synthetic, tumor_outline
     from tira_engine.bags.inputs import Input
-    from tira_engine.batch import PredictJob
+    from tira_engine.batch import PredictJob, named_in
     from tira_engine.export.pictures import write_contact_sheet
     from tira_engine.models.card import read_model_card
     from tira_engine.names import safe_name
+    from tira_engine.own_files import claim, unused_or_ours
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
     from tira_engine.slides.opening import open_slide
 
@@ -104,7 +107,10 @@ def _demo_to_files(slide: Path, out: Path) -> None:
             tumor = tumor_outline(opened.size)
     if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out, tumor=tumor)):
         raise typer.Exit(1)
-    result = read_result(out / safe_name(Input.at(slide).name) / RESULT_FILE)
+    (item,) = named_in(out, [Input.at(slide)])
+    result = read_result(out / safe_name(item.name) / RESULT_FILE)
     if result.tiling.count:
-        write_contact_sheet(result, out / "overlays.png")
-        say(f"A picture of the overlays is in {out / 'overlays.png'}")
+        picture = unused_or_ours(out / "overlays.png")
+        write_contact_sheet(result, picture)
+        claim(picture)
+        say(f"A picture of the overlays is in {picture}")

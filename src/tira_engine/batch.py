@@ -1,72 +1,52 @@
-"""Many inputs, here or on a cluster. One that fails does so alone; one that is done is skipped."""
+"""Scoring many inputs, here or on a cluster. One that fails does so alone, and none is redone."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
-from tira_engine import cache
-from tira_engine.bags.bag import SlideSource, Tiling
-from tira_engine.bags.container import stamp_of
-from tira_engine.bags.feature_file import read_bag, write_bag
-from tira_engine.bags.inputs import Input, embed_with
+from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.cluster import Cluster, run_each
-from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import DamagedFileError, TiraError
-from tira_engine.export.folder import (
-    finished_result,
-    set_aside,
+from tira_engine.errors import FullerResultError, InTheWayError, TiraError
+from tira_engine.export import folder
+from tira_engine.export.origin import Origin, is_lasting, named_for_folder, work_key
+from tira_engine.export.stored import (
+    Failure,
+    Stored,
+    read_failures,
+    stored_result,
     stored_results,
-    write_slide_folder,
-    write_summary,
+    write_failures,
 )
+from tira_engine.export.summary import make_way_for_tables, write_tables
+from tira_engine.export.tables import SCORES_FILE
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import Model, model_of
-from tira_engine.names import safe_name
+from tira_engine.names import folder_key
+from tira_engine.own_files import locked
 from tira_engine.prediction.pipeline import Watch, predict
-from tira_engine.prediction.result import Prediction, TileMaps, failure
-from tira_engine.prediction.result_file import RESULT_FILE
-from tira_engine.progress import OnProgress, quiet
-from tira_engine.slides.quality import Flaw
+from tira_engine.prediction.result import Prediction, Status, TileMaps, failure
 from tira_engine.slides.region import Region
 
-_SUMMARY_EVERY_S = 10.0
 # In a folder of thousands, the tables wait this many times their own cost.
 _SUMMARY_SPACING = 20
 
 
-def _stamp(item: Input, options: EmbedOptions, *settings: object) -> str:
-    """Names all that an output depends on, so that a rerun can tell whether it still holds."""
-    digest = cache.content_digest(item.files(), remember=options.use_cache and item.kind != "tiles")
-    chosen = replace(options, use_cache=True, encoder_dir=None, region=None)
-    region = options.region and options.region.identity()
-    return cache.key_of(version("napari-tira"), item, digest, chosen, region, *settings)
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one input. `remark` says so if the folder keeps an earlier result instead."""
 
+    item: Input
+    result: Prediction
+    remark: str = ""
 
-def _is_lasting(tiling: Tiling) -> bool:
-    """A failed read may be a passing fault of the disk or network, so it is tried again."""
-    return Flaw.DAMAGE not in tiling.flawed[:, 2]
-
-
-def _require_no_namesake(
-    item: Input, earlier: SlideSource | None, output: Path, options: EmbedOptions
-) -> None:
-    """A slide that has moved or changed replaces its own output, but never another slide's."""
-    if item.kind != "slide" or earlier is None or not (other := Path(earlier.path)).exists():
-        return
-    if item.path.resolve() in (other, other.parent):
-        return
-    with suppress(TiraError, OSError):
-        if cache.content_digest(item.files(), remember=options.use_cache) == earlier.digest:
-            return
-    raise TiraError(
-        f"{output} belongs to {other}, which is another slide than {item.path}. Choose another "
-        "--out, or delete it."
-    )
+    @property
+    def is_failure(self) -> bool:
+        return self.result.status == Status.FAILED
 
 
 @dataclass(frozen=True)
@@ -86,37 +66,88 @@ class PredictJob:
         """Each worker loads its own."""
         return model_of(self.model_folder, self.card)
 
-    def run(self, item: Input, watch: Watch | None = None) -> Prediction:
-        """Score one input and write its folder. Returns the result without its tiles."""
-        card = self.card.model_dump_json()
-        stated = (self.min_tumor_mm2, self.tumor and self.tumor.identity(), self.organ)
-        stamp = _stamp(item, self.options, card, stated, self.from_bounds_origin)
-        result = finished_result(self.out, item.name, stamp)
-        if result is None or not _is_lasting(result.tiling):
-            result = predict(
-                item,
-                self.model(),
-                self.options,
-                min_tumor_mm2=self.min_tumor_mm2,
-                tumor=self.tumor,
-                organ=self.organ,
-                watch=watch,
-            )
-            write_slide_folder(
-                result,
-                self.out,
-                from_bounds_origin=self.from_bounds_origin,
-                use_cache=self.options.use_cache,
-                stamp=stamp,
-            )
+    def run(self, item: Input, watch: Watch | None = None) -> Outcome:
+        """Score one input and write its folder. The outcome's result has no tiles."""
+        origin, earlier = self._origin_and_earlier(item)
+        if earlier and earlier.origin.still_holds_for(origin):
+            folder.tie_to_patient(self.out, item.name, origin)
+        origin = origin.model_copy(update={"work": self._work_key(item)})
+        result = folder.finished_result(self.out, item.name, origin)
+        if result is None or not is_lasting(result.tiling):
+            folder.require_own_files(self.out, item.name)
+            result = self._predict(item, watch)
+            try:
+                result = self._write(result, origin)
+            except FullerResultError:
+                if earlier is None or not folder.asks_the_same(result, earlier.result):
+                    raise
+                return Outcome(item, earlier.result, "This is the earlier, fuller result.")
         tiling = replace(result.tiling, xy_px=None, xy_um=None)
-        return replace(result, tiling=tiling, maps=TileMaps())
+        light = replace(result, tiling=tiling, maps=TileMaps())
+        return Outcome(replace(item, name=result.name), light)
 
-    def failed(self, item: Input, error: TiraError) -> Prediction:
-        """An earlier result stands if its slide is merely out of reach, as on an unplugged disk."""
-        if item.path.exists():
-            set_aside(self.out, item.name)
-        return failure(item.name, item.path, self.card, error)
+    def _origin_and_earlier(self, item: Input) -> tuple[Origin, Stored | None]:
+        """An input that the user now says nothing of keeps the patient that it had."""
+        origin = Origin.of(item, use_cache=self.options.use_cache)
+        earlier = stored_result(self.out, item.name)
+        failed = read_failures(self.out).get(folder_key(item.name))
+        if item.patient is not None:
+            patient = item.patient
+        elif earlier and earlier.origin.still_holds_for(origin):
+            patient = earlier.origin.patient
+        else:
+            patient = failed.patient if failed and failed.place == origin.place else ""
+        is_trained = patient.casefold() in map(str.casefold, self.card.training.patients)
+        tie = Origin(patient=patient, is_training_patient=is_trained)
+        return origin.with_patient_of(tie), earlier
+
+    def _work_key(self, item: Input) -> str:
+        card = (self.card.model_dump_json(), self.card.training.patients)
+        stated = (self.min_tumor_mm2, self.tumor and self.tumor.identity(), self.organ)
+        return work_key(item, self.options, card, stated, self.from_bounds_origin)
+
+    def _predict(self, item: Input, watch: Watch | None) -> Prediction:
+        return predict(
+            item,
+            self.model(),
+            self.options,
+            min_tumor_mm2=self.min_tumor_mm2,
+            tumor=self.tumor,
+            organ=self.organ,
+            watch=watch,
+        )
+
+    def _write(self, result: Prediction, origin: Origin) -> Prediction:
+        return folder.write_slide_folder(
+            result,
+            self.out,
+            origin,
+            from_bounds_origin=self.from_bounds_origin,
+            use_cache=self.options.use_cache,
+        )
+
+    def failed(self, item: Input, error: TiraError) -> Outcome:
+        """Record a failure. An earlier result stands, unless its input is known to have changed."""
+        result = failure(item.name, item.path, self.card, error)
+        with locked(self.out):
+            origin, earlier = self._origin_and_earlier(item)
+            if earlier and earlier.origin.still_holds_for(origin):
+                return Outcome(item, result, "The tables keep its earlier result.")
+            if earlier and origin.is_of_same_input(earlier.origin):
+                folder.set_aside(self.out, item.name)
+            elif earlier:
+                # Another run has meanwhile given the name to a namesake.
+                item = replace(item, name=folder.free_name(self.out, item.name))
+                result = replace(result, name=item.name)
+            row = Failure.of(result, origin, is_missing=not os.path.lexists(item.path))
+            write_failures(read_failures(self.out) | {folder_key(item.name): row}, self.out)
+        return Outcome(item, result)
+
+
+def named_in(out: Path, inputs: Sequence[Input], *, use_cache: bool = True) -> list[Input]:
+    """The inputs under the names that their results have, or will have, in an output folder."""
+    outputs = {stored.result.name: stored.origin for stored in stored_results(out)}
+    return named_for_folder(inputs, outputs, use_cache=use_cache)
 
 
 def predict_all(
@@ -124,66 +155,34 @@ def predict_all(
     job: PredictJob,
     watch: Watch | None = None,
     cluster: Cluster | None = None,
-) -> Iterator[Prediction]:
-    """Yield each result as it is written. The two tables are kept up to date along the way."""
+) -> Iterator[Outcome]:
+    """Yield each outcome once it is written. The tables are kept up to date along the way."""
     # A damaged model ends the run, and is not blamed on each slide.
     job.model()
-    job.out.mkdir(parents=True, exist_ok=True)
-    for item in inputs:
-        folder = job.out / safe_name(item.name)
-        for earlier in stored_results([folder / RESULT_FILE]):
-            _require_no_namesake(item, earlier.tiling.slide, folder, job.options)
-    results: dict[Input, Prediction] = {}
-    due_at = time.monotonic() + _SUMMARY_EVERY_S
+    with locked(job.out):
+        make_way_for_tables(job.out, with_patients=any(item.patient for item in inputs))
+        _forget_passing_failures(job.out)
+    inputs = named_in(job.out, inputs, use_cache=job.options.use_cache)
 
     def summarize() -> None:
-        write_summary([results[item] for item in inputs if item in results], job.out)
+        with locked(job.out):
+            write_tables(job.out, [item.name for item in inputs])
 
-    work = partial(job.run, watch=None if cluster else watch)
+    work, due_at = partial(job.run, watch=None if cluster else watch), 0.0
     try:
-        for item, outcome in run_each(work, inputs, cluster):
-            results[item] = job.failed(item, outcome) if isinstance(outcome, TiraError) else outcome
-            if (started := time.monotonic()) > due_at:
+        for item, done in run_each(work, inputs, cluster):
+            outcome = job.failed(item, done) if isinstance(done, TiraError) else done
+            if (started := time.monotonic()) >= due_at:
                 # On Windows, a look at the table in a spreadsheet locks it. The run goes on.
-                with suppress(OSError):
+                with suppress(OSError, InTheWayError):
                     summarize()
-                cost_s = time.monotonic() - started
-                due_at = time.monotonic() + max(_SUMMARY_EVERY_S, _SUMMARY_SPACING * cost_s)
-            yield results[item]
+                due_at = started + _SUMMARY_SPACING * (time.monotonic() - started)
+            yield outcome
     finally:
-        if results:
-            summarize()
+        summarize()
 
 
-@dataclass(frozen=True)
-class EmbedJob:
-    spec: EncoderSpec
-    out: Path
-    options: EmbedOptions = field(default_factory=EmbedOptions)
-
-    def run(self, item: Input, on_progress: OnProgress = quiet) -> str:
-        """Write one feature file, and say what became of it."""
-        path = self.out / f"{safe_name(item.name)}.h5"
-        stamp = _stamp(item, self.options, self.spec.recipe)
-        if path.exists() and (tiling := self._kept(item, path, stamp)):
-            return f"{tiling.count:,} tiles, embedded before"
-        bag = embed_with(self.spec, item, self.options, on_progress)
-        write_bag(bag, path, stamp)
-        return f"{bag.tiling.count:,} tiles"
-
-    def _kept(self, item: Input, path: Path, stamp: str) -> Tiling | None:
-        """The tiles of a file that still holds. One that cannot be made again is never replaced."""
-        try:
-            # In full, since only that checks the features against their checksums.
-            bag = read_bag(path)
-        except DamagedFileError:
-            return None
-        except TiraError:
-            bag = None
-        if bag is None or bag.layout or self.spec.recipe.differences(bag.recipe):
-            raise TiraError(
-                f"{path} holds features that were made another way. Choose another --out, or "
-                "delete it."
-            )
-        _require_no_namesake(item, bag.tiling.slide, path, self.options)
-        return bag.tiling if stamp_of(path) == stamp and _is_lasting(bag.tiling) else None
+def _forget_passing_failures(out: Path) -> None:
+    """A mistyped path keeps its row only until the next run, and a deleted table stays empty."""
+    failures = read_failures(out) if (out / SCORES_FILE).exists() else {}
+    write_failures({key: row for key, row in failures.items() if not row.is_missing}, out)

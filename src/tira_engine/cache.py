@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from tira_engine.errors import TiraError
-from tira_engine.files import cache_dir, sha256, writing
+from tira_engine.files import cache_dir, choices_dir, sha256, writing
 
 # Raise this when tiles, the mask or the flaws come out differently from the same slide.
 _PIPELINE_VERSION = 3
@@ -26,6 +26,7 @@ _DEFAULT_LIMIT_GB = 10.0
 # The folder may be shared with other things, so only what has these names is counted or deleted.
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _PART_NAME = re.compile(r"[0-9a-f]{32}\.npz|\.tira-.*\.part")
+_CHOICE_NAME = re.compile(r"[0-9a-f]{24}(\.lock)?")
 Arrays = dict[str, Any]
 
 
@@ -122,6 +123,14 @@ def prune(keep_bytes: int) -> None:
                 for part in _parts_in(folder):
                     part.unlink(missing_ok=True)
                 folder.rmdir()
+
+
+def clear() -> None:
+    """Delete every entry, and the precisions that were chosen."""
+    prune(-1)
+    for choice in choices_dir().glob("*"):
+        if _CHOICE_NAME.fullmatch(choice.name):
+            choice.unlink(missing_ok=True)
 
 
 def _entries() -> Iterator[tuple[float, int, Path]]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tira_engine.device_name import AUTO, wanted_device
 from tira_engine.errors import TiraError, portable
 
 T = TypeVar("T")
@@ -131,6 +132,9 @@ def worker_environments(workers: int, gpus: Sequence[str], cores: int) -> list[d
 def _visible_gpus() -> list[str]:
     import torch
 
+    # A worker that is pinned to one GPU would not see the one that the user named.
+    if wanted_device() not in (AUTO, "cuda"):
+        return []
     count = torch.cuda.device_count()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]

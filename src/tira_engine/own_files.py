@@ -57,8 +57,17 @@ def make_way(path: Path, looks_ours: Callable[[Path], bool] = lambda _: False) -
     if not (path.is_file() and looks_ours(path)):
         raise InTheWayError(path)
     if _hash_file(path).exists():
-        taken = {folder_key(entry.stem) for entry in path.parent.iterdir()}
-        path.rename(path.with_stem(unique_name(f"{path.stem} edited", taken)))
+        path.rename(_unused(path.with_stem(f"{path.stem} edited")))
+
+
+def unused_or_ours(path: Path) -> Path:
+    """`path`, or a numbered one beside it if the user has a file there."""
+    return path if is_claimed(path) else _unused(path)
+
+
+def _unused(path: Path) -> Path:
+    taken = {folder_key(entry.stem) for entry in path.parent.glob(f"*{path.suffix}")}
+    return path.with_stem(unique_name(path.stem, taken))
 
 
 def csv_rows(path: Path) -> list[list[str]]:

@@ -69,10 +69,10 @@ def test_a_cluster_gives_one_processes_results_and_a_bad_slide_fails_alone(
         .equals(here.drop(columns="notes").select_dtypes(exclude="number"))
     )
     assert np.allclose(there.select_dtypes("number"), here.select_dtypes("number"), equal_nan=True)
-    before = stamps(tmp_path / "there", "*/*")
+    before = stamps(tmp_path / "there", "[!.]*/*")
     (tmp_path / "there" / "b" / "report.html").unlink()
     tira(*call, "there", "--scheduler", client.scheduler.address)
-    after = stamps(tmp_path / "there", "*/*")
+    after = stamps(tmp_path / "there", "[!.]*/*")
     assert {path.parent.name for path in before if before[path] != after[path]} == {"b"}
     assert read_csv(tmp_path / "there" / "scores.csv").equals(there)
 
@@ -146,7 +146,7 @@ def test_a_study_on_a_cluster_trains_the_same_models(client, cohort_dir, tissue_
     )
     for side, more in (("here", []), ("there", ["--scheduler", client.scheduler.address])):
         assert tira("study", study, "--out", tmp_path / side, *more).exit_code == 0
-    for path in (tmp_path / "here").glob("runs/*/*/*/*/out_of_fold.csv"):
+    for path in (tmp_path / "here").glob("runs/*/*/*/*.records/out_of_fold.csv"):
         other = tmp_path / "there" / path.relative_to(tmp_path / "here")
         assert read_csv(other)["msi"].tolist() == pytest.approx(read_csv(path)["msi"], abs=1e-3)
     assert len(read_csv(tmp_path / "there" / "models.csv")) == 2
@@ -159,19 +159,27 @@ def test_embed_does_only_what_is_missing_or_changed(slides, encoder, encoded, tm
     encoded.clear()
     assert tira(*call).output.count("embedded before") == 3
     assert not encoded
-    before = stamps(out, "*")
+    before = stamps(out, "*.h5")
     shutil.copy(slides / "a.tiff", slides / "b.tiff")
     (out / "c.h5").write_bytes((out / "c.h5").read_bytes()[:5000])
     assert tira(*call).exit_code == 0
-    assert {path.stem for path, stamp in stamps(out, "*").items() if stamp != before[path]} == {
+    assert {path.stem for path, stamp in stamps(out, "*.h5").items() if stamp != before[path]} == {
         "b",
         "c",
     }
     assert np.array_equal(read_bag(out / "a.h5").features, read_bag(out / "b.h5").features)
-    assert "embedded before" not in tira(*call, "--max-tiles", 5).output
+    assert "embedded before" not in tira(*call, "--precision", "exact").output
 
 
 def test_the_two_ways_exclude_each_other():
     assert tira("embed", "a", "--out", "o", "--workers", 2, "--scheduler", "x").exit_code == 2
     with pytest.raises(TiraError, match="either"):
         Cluster()
+
+
+@pytest.mark.parametrize("content", [None, "", "[]"])
+def test_a_scheduler_file_without_an_address_is_refused_at_once(tmp_path, content):
+    if content is not None:
+        (tmp_path / "typo.json").write_text(content)
+    with pytest.raises(TiraError, match="Check --scheduler"):
+        list(run_each(abs, [1], Cluster(scheduler=str(tmp_path / "typo.json"))))

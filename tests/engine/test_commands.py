@@ -192,3 +192,23 @@ def test_the_engine_imports_neither_qt_nor_napari():
 def test_help_and_the_panel_start_without_torch():
     assert not modules_after("import napari_tira.cli") & {"torch", "numpy", "napari"}
     assert "torch" not in modules_after("import napari_tira.widgets.panel")
+
+
+def test_a_device_that_does_not_work_ends_the_run_before_any_slide(slide, model_dir, tmp_path):
+    call = ("predict", slide, "--model", model_dir, "--out", tmp_path / "out", "--device")
+    assert tira(*call, "gpu").exit_code == 2
+    assert tira(*call, "cpu", "--scheduler", tmp_path / "s.json").exit_code == 2
+    assert "cuda:99 does not work" in tira(*call, "cuda:99").output
+    assert not (tmp_path / "out").exists()
+    assert tira(*call, "cpu", "--max-tiles", 4).exit_code == 0
+
+
+def test_tiles_are_listed_in_the_files_own_pixels(scene, model_dir, tmp_path):
+    wide = scene[1000:2200, 1400:2600].repeat(2, axis=1)
+    path = write_tiff(tmp_path / "a.tif", wide, None, resolution=(4e4, 2e4), resolutionunit=3)
+    tira("predict", path, "--out", tmp_path, "--model", model_dir)
+    tiles = read_csv(tmp_path / "a" / "tiles.csv")
+    assert (set(tiles["x"] % 448), set(tiles["size"]), set(tiles["height"])) == ({0}, {448}, {224})
+    tira("describe", tmp_path / "a" / "tiles.csv", "--out", tmp_path / "d.csv")
+    ours, theirs = (read_csv(tmp_path / name).iloc[0, 1:] for name in ("d.csv", "descriptors.csv"))
+    assert ours.tolist() == pytest.approx(theirs.tolist(), rel=1e-5, nan_ok=True)

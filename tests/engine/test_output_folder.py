@@ -2,24 +2,35 @@
 
 import errno
 import io
+import itertools
 import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import STAND_IN, read_csv, tira, write_tiff
+import tifffile
+from helpers import STAND_IN, read_csv, tira, unpacked, write_tiff
 from rich.console import Console
 
-from tira_engine import batch
+from tira_engine import (
+    EmbedOptions,
+    TiraError,
+    batch,
+    predict,
+    read_bag,
+    read_result,
+    write_outputs,
+)
 from tira_engine.cli import console
-from tira_engine.export import folder as export_folder
+from tira_engine.files import cache_dir
+from tira_engine.places import without_folders
 
 
 @pytest.fixture
 def write(scene, tmp_path):
     def write(name, x=1400):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         return write_tiff(tmp_path / name, scene[1000:2200, x : x + 1200])
 
     return write
@@ -51,50 +62,189 @@ def test_the_tables_keep_the_slides_of_earlier_runs(write, run, out):
     assert listed(out) == ["b"]
 
 
-def test_a_slide_that_another_run_adds_meanwhile_is_listed(write, run, out, monkeypatch):
-    run(write("a.tif"))
-    waiting, write_rows = (out / "a").rename(out.parent / "a"), export_folder.write_rows
-
-    def overtaken(rows, path):
-        write_rows(rows, path)
-        if waiting.exists():
-            waiting.rename(out / "a")
-
-    monkeypatch.setattr(export_folder, "write_rows", overtaken)
-    run(write("b.tif"))
-    assert listed(out) == ["b", "a"]
+def row(out, name):
+    return read_csv(out / "scores.csv").set_index("slide").loc[name]
 
 
-def test_a_result_that_no_longer_holds_is_set_aside_and_not_listed(write, run, out):
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def embed(encoder, out):
+    return lambda *more: tira("embed", *more, "--encoder", STAND_IN, "--out", out)
+
+
+def test_a_result_stands_until_its_slide_is_known_to_have_changed(write, run, out):
     run(path := write("a.tif"))
-    report = (out / "a" / "report.html").read_bytes()
+    before = contents(out / "a")
     path.unlink()
     assert run(path).exit_code == 1
-    assert (out / "a" / "report.html").read_bytes() == report, "it was only out of reach"
+    assert (contents(out / "a"), row(out, "a")["status"]) == (before, "ok"), "only out of reach"
     path.write_text("another file")
     assert run(path).exit_code == 1
     assert [entry.name for entry in (out / "a").iterdir()] == ["earlier"]
-    assert (out / "a" / "earlier" / "report.html").read_bytes() == report
-    run(write("b.tif"))
-    assert listed(out) == ["b"]
+    run(write("b.tif"), out.parent / "typo.tif")
+    run(out.parent / "b.tif")
+    assert (listed(out), row(out, "a")["reason"]) == (["b", "a"], "unreadable")
     assert run(write("a.tif", 900)).exit_code == 0
-    assert not (out / "a" / "earlier").exists()
+    assert row(out, "a")["status"] == "ok"
+    assert set(contents(out / "a" / "earlier").values()) == set(before.values())
 
 
-@pytest.mark.parametrize("command", ["predict", "embed"])
-def test_a_namesake_never_replaces_another_slides_output(write, run, out, command):
-    if command == "embed":
+@pytest.mark.parametrize("kind", ["slides", "unplugged", "features", "tiles"])
+def test_a_namesake_gets_a_folder_of_its_own(write, run, out, cohort_dir, tmp_path, kind):
+    paths = [write("monday/1/1.tif"), write("tuesday/1/1.tif", 900)]
+    more = ["--tile-folders", "--mpp", 0.5, "--min-tumor-mm2", 0] if kind == "tiles" else []
+    for number, path in enumerate(paths):
+        if kind == "features":
+            paths[number] = shutil.copy(cohort_dir / f"P0{number}.h5", path.with_suffix(".h5"))
+        elif kind == "tiles":
+            write_tiff(path, tifffile.imread(path)[:448, :448], None, tile=None)
+            paths[number] = path.parent
+    run(paths[0], *more)
+    before = contents(out / "1")
+    if kind == "unplugged":
+        shutil.rmtree(tmp_path / "monday")
+    for _ in range(2):
+        assert f"{paths[1]} is called 1 (2)" in run(paths[1], *more).output
+    assert (listed(out), contents(out / "1")) == (["1 (2)", "1"], before)
 
-        def run(path):
-            return tira("embed", path, "--encoder", STAND_IN, "--out", out)
 
-    first, namesake = write("monday/1.tif"), write("tuesday/1.tif", 900)
-    run(first)
-    before = {path: path.read_bytes() for path in out.rglob("*.*")}
-    refused = run(namesake)
-    assert (refused.exit_code, "another slide" in refused.output) == (1, True)
-    assert {path: path.read_bytes() for path in out.rglob("*.*")} == before
-    assert run(write("tuesday/1.tif")).exit_code == 0, "a copy is the same slide"
+def test_a_moved_slide_keeps_its_folder_and_copies_each_keep_theirs(write, run, out):
+    run(write("a/1.tif"))
+    run(write("b/1.tif"))
+    assert listed(out) == ["1"]
+    run(write("c/1.tif"), out.parent / "b")
+    assert listed(out) == ["1 (2)", "1"]
+
+
+def test_of_two_runs_at_once_each_keeps_its_namesake(write, run, out, monkeypatch):
+    others = [write("tuesday/1.tif", 900)]
+
+    def overtaken(*arguments, **options):
+        if others:
+            run(others.pop())
+        return predict(*arguments, **options)
+
+    monkeypatch.setattr(batch, "predict", overtaken)
+    run(write("monday/1.tif"))
+    sources = [read_result(out / name / "result.h5").source for name in ("1", "1 (2)")]
+    assert [Path(source).parent.name for source in sources] == ["tuesday", "monday"]
+    assert sorted(listed(out)) == ["1", "1 (2)"]
+
+
+def test_embed_loses_neither_a_namesake_nor_a_fuller_file_nor_the_users(write, embed, out):
+    embed(first := write("monday/1.tif"))
+    (out / "2.h5").write_text("mine")
+    before = contents(out)
+    assert "more fully" in embed(first, "--max-tiles", 4).output
+    assert "in the way" in embed(write("2.tif")).output
+    first.unlink()
+    assert embed(write("tuesday/1.tif", 900)).exit_code == 0
+    assert before.items() < contents(out).items()
+    assert read_bag(out / "1 (2).h5").tiling.count
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "descriptors.csv", "a/tiles.csv", "a/result.h5"])
+def test_a_users_own_file_is_never_replaced(write, run, out, name, encoded):
+    (out / "a").mkdir(parents=True)
+    (out / name).write_text("slide,msi\na,0.5\n")
+    done = run(write("a.tif"))
+    assert (done.exit_code, "in the way" in done.output, encoded) == (1, True, [])
+    assert (out / name).read_text() == "slide,msi\na,0.5\n"
+
+
+def test_what_the_user_changed_in_our_files_is_kept(write, run, out):
+    run(path := write("a.tif"))
+    ours = (out / "scores.csv").read_text()
+    (out / "scores.csv").write_text(edited := ours.replace(",ok,", ",checked,"))
+    (out / "a" / "qupath.geojson").write_text("my annotations")
+    (out / "patients.csv").write_text("my patients")
+    assert run(path, "--seed", 1).exit_code == 0
+    assert (out / "scores edited.csv").read_text() == edited
+    assert (out / "a" / "earlier" / "qupath.geojson").read_text() == "my annotations"
+    assert (out / "patients.csv").read_text() == "my patients"
+    read_csv(out / "scores.csv").assign(verdict="mine").to_csv(out / "scores.csv", index=False)
+    assert "in the way" in run(path).output
+
+
+def test_a_folder_of_an_earlier_release_is_added_to(write, run, out, tmp_path):
+    unpacked("old-starter", tmp_path)
+    assert run(write("a.tif")).exit_code == 0
+    assert listed(out) == ["a", "example"]
+
+
+def test_a_lesser_result_never_replaces_a_fuller_one(write, run, out, model):
+    run(path := write("a.tif"))
+    before = contents(out)
+    assert run(path, "--max-tiles", 16).exit_code == 0
+    assert run(path, "--max-tiles", 16, "--organ", "gastric").exit_code == 1
+    with pytest.raises(TiraError, match="fuller result"):
+        write_outputs(predict(path, model, EmbedOptions(max_tiles=16)), out)
+    assert contents(out) == before
+    run(path, "--min-tumor-mm2", 1000)
+    assert row(out, "a")["status"] == "not_assessable"
+    assert read_result(out / "a" / "earlier" / "result.h5").scores
+
+
+def test_after_a_kill_at_any_step_no_row_disagrees_with_a_result(
+    run, out, cohort_dir, tmp_path, monkeypatch
+):
+    path, cases = tmp_path / "a.h5", tmp_path / "cases.csv"
+    cases.write_text("patient,slide\nX,a\n")
+    shutil.copy(cohort_dir / "P00.h5", path)
+    run(path, "--cases", cases)
+    shutil.copy(cohort_dir / "P01.h5", path)
+    moments, replace, numbers = [], Path.replace, itertools.count()
+
+    def photographed(draft, target):
+        replace(draft, target)
+        if target.is_relative_to(out):
+            moments.append(shutil.copytree(out, tmp_path / f"moment {next(numbers)}"))
+
+    monkeypatch.setattr(Path, "replace", photographed)
+    run(path)
+    seen = set()
+    for moment in moments:
+        for table in filter(Path.exists, (moment / "scores.csv", moment / "patients.csv")):
+            (score,) = read_csv(table)["msi"]
+            stored = read_result(moment / "a" / "result.h5").scores["msi"].probability
+            assert score == pytest.approx(stored)
+            assert f"MSI {score:.2f}" in (moment / "a" / "report.html").read_text()
+            seen.add(score)
+    assert len(seen) == 2
+
+
+def test_nothing_in_the_output_names_a_folder(write, run, embed, out, tmp_path):
+    folder = write("Dr Jane Smith/a.tif").parent
+    (folder / "pseudonym.tif").symlink_to(write("Jane Doe.tif", 900))
+    (folder / "gone.svs").symlink_to(tmp_path / "Jane's disk" / "x.svs")
+    run(folder, tmp_path / "Jane unplugged" / "b.svs")
+    assert read_csv(out / "scores.csv")["source"].tolist() == [
+        *("a.tif", "gone.svs", "pseudonym.tif", "b.svs")
+    ]
+    embed(folder / "a.tif")
+    for path, content in contents(out).items():
+        assert tmp_path.name.encode() not in content, path
+        assert b"Jane " not in content, path
+    assert read_result(out / "a" / "result.h5").tiling.slide.path == str(folder / "a.tif")
+
+
+def test_paths_are_cut_from_a_message_and_nothing_else_is(tmp_path):
+    (tmp_path / "two words").mkdir()
+    text = f"Denied: '{tmp_path}/two words/gone/a b.svs'. 0.5 um/px / https://x.org/y C:\\Jo\\c.tif"
+    assert without_folders(text) == "Denied: 'a b.svs'. 0.5 um/px / https://x.org/y c.tif"
+
+
+def test_clearing_the_cache_deletes_only_its_own(write, run):
+    names = ("embeddings/mine/a.npz", f"embeddings/{'0' * 32}/notes.txt", "precision/mine.txt")
+    for name in names:
+        (cache_dir() / name).parent.mkdir(parents=True)
+        (cache_dir() / name).write_text("mine")
+    run(write("a.tif"))
+    tira("cache", "--clear")
+    assert set(contents(cache_dir())) == {cache_dir() / name for name in names}
 
 
 def test_a_table_that_a_spreadsheet_locks_does_not_end_the_run(write, run, out, monkeypatch):
@@ -106,11 +256,10 @@ def test_a_table_that_a_spreadsheet_locks_does_not_end_the_run(write, run, out, 
         return replace(draft, path)
 
     monkeypatch.setattr(Path, "replace", locked)
-    monkeypatch.setattr(batch, "_SUMMARY_EVERY_S", 0)
     done = run(write("a.tif"), write("b.tif"))
     assert done.exit_code == 1
     assert f"{out / 'scores.csv'}. Check its permissions, and that no other program" in done.output
-    assert sorted(entry.name for entry in out.iterdir()) == ["a", "b"]
+    assert sorted(entry.name for entry in out.iterdir()) == [".tira", "a", "b"]
 
 
 def test_a_name_that_the_console_cannot_show_does_not_end_the_run(write, run, out, monkeypatch):

@@ -2,7 +2,7 @@
 
 import typer
 
-from tira_engine.cli import evaluating, predicting, studying, training, upkeep
+from tira_engine.cli import embedding, evaluating, predicting, studying, training, upkeep
 
 app = typer.Typer(
     help="MSI and TMB from H&E whole-slide images. For research, not for diagnosis.",
@@ -12,10 +12,11 @@ app = typer.Typer(
 )
 for command in (
     predicting.predict,
-    predicting.embed,
+    embedding.embed,
     predicting.describe,
     training.train_tissue,
     training.train,
+    training.clean,
     evaluating.evaluate,
     evaluating.calibrate,
     evaluating.screen,

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tira_engine.cli.console import say
+from tira_engine.device_name import AUTO, using_device, wanted_device
 from tira_engine.encoders.registry import ENCODERS
+from tira_engine.errors import TiraError
 from tira_engine.organs import ORGANS
 
 if TYPE_CHECKING:
@@ -25,7 +27,6 @@ Organ = StrEnum("Organ", ORGANS)  # type: ignore[misc]
 
 
 def _believable(mpp: float | None) -> float | None:
-    from tira_engine.errors import TiraError
     from tira_engine.slides.resolution import resolve
 
     try:
@@ -36,7 +37,6 @@ def _believable(mpp: float | None) -> float | None:
 
 def _known_encoder(name: str) -> str:
     from tira_engine.encoders.lookup import canonical_name
-    from tira_engine.errors import TiraError
 
     try:
         return canonical_name(name)
@@ -44,9 +44,17 @@ def _known_encoder(name: str) -> str:
         raise typer.BadParameter(str(error)) from error
 
 
+def _on_device(context: typer.Context, name: str | None) -> str | None:
+    try:
+        context.with_resource(using_device(name or wanted_device()))
+    except TiraError as error:
+        raise typer.BadParameter(str(error)) from error
+    return name
+
+
 Inputs = Annotated[
     list[Path],
-    typer.Argument(metavar="INPUT...", help="Slides, feature files, or folders of them."),
+    typer.Argument(metavar="INPUT...", help="Slides, feature files, or folders to search."),
 ]
 OutFolder = Annotated[Path, typer.Option("--out", help="The folder to write.", file_okay=False)]
 ModelFolder = Annotated[
@@ -73,10 +81,19 @@ PrecisionChoice = Annotated[
 ]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor keep embeddings.")]
 TileFolders = Annotated[
-    bool, typer.Option("--tile-folders", help="Take each subfolder as one bag of tile images.")
+    bool,
+    typer.Option("--tile-folders", help="Take each folder of small images as one bag."),
 ]
 Augment = Annotated[
     int, typer.Option(min=0, help="Also embed this many restained, flipped views of each tile.")
+]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        help="auto, cpu, cuda, cuda:1 or mps.",
+        show_default="TIRA_DEVICE, or auto",
+        callback=_on_device,
+    ),
 ]
 Seed = Annotated[int, typer.Option(min=0, help="The seed of every random choice.")]
 
@@ -142,9 +159,21 @@ def stated_from(context: typer.Context) -> "StatedRecipe | None":
     return stated if stated.parts() else None
 
 
-def cluster_from(workers: int | None, scheduler: str | None) -> "Cluster | None":
+def cluster_from(
+    workers: int | None, scheduler: str | None, device: str | None = None
+) -> "Cluster | None":
+    """Where to work. A named device that does not work ends the run here, before any input."""
     from tira_engine.cluster import Cluster
 
     if workers and scheduler:
         raise typer.BadParameter("Give either --workers or --scheduler.")
+    if scheduler and device:
+        raise typer.BadParameter(
+            "It cannot reach a scheduler's workers. Set TIRA_DEVICE where they start.",
+            param_hint="--device",
+        )
+    if not scheduler and wanted_device() != AUTO:
+        from tira_engine.devices import best_device
+
+        best_device()
     return Cluster(workers, scheduler) if workers or scheduler else None

@@ -1,6 +1,5 @@
-"""`tira predict`, `tira embed` and `tira describe`."""
+"""`tira predict` and `tira describe`."""
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,20 +7,21 @@ import typer
 
 from tira_engine.cli import options as o
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
-from tira_engine.encoders.registry import DEFAULT_ENCODER
+from tira_engine.cli.inputs import ADVICE_AMONG_MANY, inputs_from, tell_of_number, tied_by
 from tira_engine.errors import TiraError, explain
 
 if TYPE_CHECKING:
     from tira_engine.bags.inputs import Input
-    from tira_engine.batch import PredictJob
+    from tira_engine.batch import Outcome, PredictJob
     from tira_engine.cluster import Cluster
     from tira_engine.prediction.result import Prediction, Score
 
 _ADVICE = {
     "no_tumor": "Give the outline with --tumor FILE.geojson.",
+    "tissue_microarray": "Give a core's outline with --region FILE.geojson.",
     "organ_assumed": "Name it with --organ.",
 }
-_TILE_FOLDER_ADVICE = {"no_tumor": "If these are all tumor tiles, add --min-tumor-mm2 0."}
+_TILE_FOLDER_ADVICE = {"no_tumor": "If a pathologist chose them as tumor, add --min-tumor-mm2 0."}
 
 
 @plain_errors()
@@ -30,6 +30,10 @@ def predict(
     inputs: o.Inputs,
     out: o.OutFolder,
     model: o.ModelFolder = None,
+    cases: Annotated[
+        Path | None,
+        typer.Option(help="A table with patient and slide columns. Also writes patients.csv."),
+    ] = None,
     mpp: o.Mpp = None,
     max_tiles: o.MaxTiles = None,
     region: Annotated[
@@ -74,6 +78,7 @@ def predict(
     seed: o.Seed = 42,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
+    device: o.Device = None,
     encoder: o.StatedEncoder = None,
     tile_um: o.StatedTileUm = None,
     input_px: o.StatedInputPx = None,
@@ -81,15 +86,17 @@ def predict(
     color: o.StatedColor = None,
 ) -> None:
     """Score slides or feature files for MSI and TMB."""
-    from tira_engine.bags.inputs import beside_slides, find_inputs
+    from tira_engine.bags.inputs import beside_slides
     from tira_engine.bags.options import EmbedOptions
     from tira_engine.batch import PredictJob
     from tira_engine.export.qupath import is_cropped_view
     from tira_engine.models.card import read_model_card
     from tira_engine.slides.region import read_region, read_tumor
 
-    cluster = o.cluster_from(workers, scheduler)
-    items = find_inputs(inputs, tile_folders=tile_folders)
+    cluster = o.cluster_from(workers, scheduler, device)
+    items = inputs_from(inputs, tile_folders)
+    if cases:
+        items = tied_by(cases, items)
     if slides:
         items = beside_slides(items, slides)
     if tumor and len(items) > 1:
@@ -126,36 +133,41 @@ def predict(
 def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None" = None) -> int:
     """Score the inputs with a line for each, and return how many failed."""
     from tira_engine.batch import predict_all
-    from tira_engine.export.folder import other_result_files, stored_results
+    from tira_engine.export.summary import listed_in
     from tira_engine.prediction.pipeline import USUAL_SAMPLE_TILES, Watch
-    from tira_engine.prediction.result import Status
 
     say(f"Model: {job.card.name}. {' '.join(job.card.summary())}")
-    failures = 0
+    failures, names = 0, set()
     with progress_bars() as bars:
 
         def show(early: "Prediction") -> None:
             bars.remark = f"[{headline(early)}]" if early.scores else ""
 
-        for result in predict_all(
-            items, job, Watch(bars, show, sampled_tiles=USUAL_SAMPLE_TILES), cluster
-        ):
+        watch = Watch(bars, show, sampled_tiles=USUAL_SAMPLE_TILES)
+        for outcome in predict_all(items, job, watch, cluster):
             bars.remark = ""
-            failures += result.status == Status.FAILED
-            report = complain if result.status == Status.FAILED else say
-            report(" ".join([f"{result.name}: {headline(result)}.", *_advised(result)]))
+            failures += outcome.is_failure
+            names.add(outcome.result.name)
+            tell_of_number(outcome.item)
+            (complain if outcome.is_failure else say)(_line(outcome, len(items) > 1))
     say(f"Results are in {job.out}")
-    if earlier := list(stored_results(other_result_files(job.out, (i.name for i in items)))):
+    listed = (stored.result for stored in listed_in(job.out).values())
+    if earlier := [result for result in listed if result.name not in names]:
         foreign = sum(result.model.id != job.card.weights_id for result in earlier)
         mixed = f", {foreign} of them scored by another model" if foreign else ""
         say(f"The tables also list {len(earlier)} from other runs{mixed}.")
     return failures
 
 
-def _advised(result: "Prediction") -> list[str]:
-    """The notes, each followed by the option that answers it."""
+def _line(outcome: "Outcome", is_among_many: bool) -> str:
+    """The headline and the notes, each followed by the option that answers it."""
+    result = outcome.result
     advice = _ADVICE | (_TILE_FOLDER_ADVICE if result.tiling.files else {})
-    return [f"{note} {advice.get(note.code, '')}".strip() for note in result.notes]
+    alone = ADVICE_AMONG_MANY if is_among_many else {}
+    parts = [f"{result.name}: {headline(result)}."]
+    for note in result.notes:
+        parts += [note, advice.get(note.code, ""), alone.get(note.code, "")]
+    return " ".join(filter(None, [*parts, outcome.remark]))
 
 
 def headline(result: "Prediction") -> str:
@@ -170,77 +182,27 @@ def _said(score: "Score") -> str:
 
 
 @plain_errors()
-def embed(
-    inputs: o.Inputs,
-    out: o.OutFolder,
-    encoder: o.EncoderName = DEFAULT_ENCODER,
-    mpp: o.Mpp = None,
-    max_tiles: o.MaxTiles = None,
-    precision: o.PrecisionChoice = o.Precision.auto,
-    no_cache: o.NoCache = False,
-    tile_folders: o.TileFolders = False,
-    encoder_dir: o.EncoderDir = None,
-    augment: o.Augment = 0,
-    zoom: Annotated[
-        float, typer.Option(min=1, max=8, help="Magnify every other augmented view this much.")
-    ] = 1.0,
-    tile_um: o.TileUm = None,
-    seed: o.Seed = 42,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-) -> None:
-    """Write one feature file a slide. Those that are there already are not made again."""
-    from tira_engine.bags import inputs as sources
-    from tira_engine.bags.options import EmbedOptions
-    from tira_engine.batch import EmbedJob
-    from tira_engine.cluster import run_each
-    from tira_engine.encoders.augment import Augmentation
-    from tira_engine.encoders.lookup import find_encoder
-
-    cluster = o.cluster_from(workers, scheduler)
-    found = sources.find_inputs(inputs, tile_folders=tile_folders)
-    items = [item for item in found if item.kind != "features"]
-    if not items:
-        raise TiraError("These are feature files already. Give slides, or folders of them.")
-    options = EmbedOptions(
-        mpp=mpp,
-        max_tiles=max_tiles,
-        precision=precision.value,
-        use_cache=not no_cache,
-        encoder_dir=encoder_dir and encoder_dir.absolute(),
-        seed=seed,
-        augmentation=Augmentation(augment, zoom, seed),
-    )
-    out.mkdir(parents=True, exist_ok=True)
-    failures = 0
-    with progress_bars() as bars:
-        spec = find_encoder(encoder, tile_um, encoder_dir, bars)
-        say(f"Encoder: {spec.recipe}. Licence: {spec.licence}.")
-        job = EmbedJob(spec, out.absolute(), options)
-        work = job.run if cluster else partial(job.run, on_progress=bars)
-        for item, outcome in run_each(work, items, cluster):
-            if isinstance(outcome, TiraError):
-                failures += 1
-                complain(f"{item.name}: failed. {outcome}")
-            else:
-                say(f"{item.name}: {outcome}")
-    raise typer.Exit(1 if failures else 0)
-
-
-@plain_errors()
 def describe(
     tables: Annotated[
         list[Path],
         typer.Argument(metavar="TILES.csv...", help="Tables of x, y and the p_ columns."),
     ],
     out: Annotated[Path, typer.Option(help="The CSV file to write.", dir_okay=False)],
+    device: o.Device = None,
 ) -> None:
     """Compute the descriptors from tile tables."""
-    from tira_engine.export.tables import describe_table, table_name, write_rows
+    from tira_engine.export.tables import (
+        describe_table,
+        is_descriptor_table,
+        table_name,
+        write_rows,
+    )
     from tira_engine.names import unique_name
+    from tira_engine.own_files import make_way
 
     if out.resolve() in {table.resolve() for table in tables}:
         raise typer.BadParameter("It would overwrite one of the tables.", param_hint="--out")
+    make_way(out, is_descriptor_table)
     rows = []
     taken: set[str] = set()
     for table in tables:

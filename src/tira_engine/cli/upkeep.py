@@ -1,6 +1,5 @@
 """`tira encoders` and `tira cache`."""
 
-import shutil
 from typing import Annotated
 
 import typer
@@ -25,9 +24,8 @@ def cache(
 ) -> None:
     """Show where embeddings are cached and how much room they take."""
     from tira_engine import cache as store
-    from tira_engine.files import cache_dir, choices_dir
+    from tira_engine.files import cache_dir
 
     if clear:
-        store.prune(-1)
-        shutil.rmtree(choices_dir(), ignore_errors=True)
+        store.clear()
     say(f"{cache_dir()}: {store.size_bytes() / 1e9:.2f} of {store.limit_bytes() / 1e9:g} GB")

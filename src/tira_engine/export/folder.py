@@ -1,113 +1,196 @@
-"""The output folder of a prediction: one subfolder a slide, and two tables for them all."""
+"""One slide's subfolder of the output. Nothing in it is lost when a new result arrives.
 
-from collections.abc import Iterable, Iterator, Sequence
+A namesake gets a folder of its own. A sample never replaces a fuller result. A result that the new
+one does not merely repeat is moved to `earlier`. A user's own file is never replaced.
+"""
+
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from tira_engine.bags.container import stamp_of
-from tira_engine.errors import TiraError
+from tira_engine.errors import FullerResultError, InTheWayError, TiraError
+from tira_engine.export.origin import Origin, place_of
 from tira_engine.export.qupath import GEOJSON_FILE, write_geojson
 from tira_engine.export.report import REPORT_FILE, write_report
-from tira_engine.export.tables import (
-    DESCRIPTORS_FILE,
-    SCORES_FILE,
-    TILES_FILE,
-    descriptor_row,
-    score_row,
-    tile_frame,
-    write_rows,
+from tira_engine.export.stored import (
+    Stored,
+    read_failures,
+    stored_result,
+    stored_results,
+    write_failures,
 )
-from tira_engine.files import draft_of
-from tira_engine.names import safe_name
+from tira_engine.export.summary import make_way_for_tables, write_tables
+from tira_engine.export.tables import TILES_FILE, tile_frame
+from tira_engine.files import draft_of, sha256
+from tira_engine.names import folder_key, safe_name, unique_name, unnumbered
+from tira_engine.own_files import holds, locked
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.result_file import RESULT_FILE, read_result, write_result
 from tira_engine.tables import write_table
 
-# The result file vouches for the others, so it is the last to come and the first to go.
-_SLIDE_FILES = (TILES_FILE, GEOJSON_FILE, REPORT_FILE, RESULT_FILE)
+# Each file, and bytes that it has held in every release. The result file says whose the others
+# are, so it is the first to come and the last to go.
+_MARKS = {
+    RESULT_FILE: b'{"kind": "result"',
+    TILES_FILE: b"x,y,size,tissue,p_",
+    GEOJSON_FILE: b'"tira":{',
+    REPORT_FILE: b"<title>TIRA report",
+}
 _EARLIER = "earlier"
-_MOST_LISTINGS = 5
 
 
 def write_slide_folder(
     prediction: Prediction,
     out: Path,
+    origin: Origin,
     *,
     from_bounds_origin: bool = True,
     use_cache: bool = True,
-    stamp: str = "",
-) -> Path:
-    """Write everything about one slide under `out`. What was there stays until all is written."""
-    folder = out / safe_name(prediction.name)
-    with draft_of(folder) as draft:
-        write_table(tile_frame(prediction), draft / TILES_FILE)
-        write_geojson(prediction, draft / GEOJSON_FILE, from_bounds_origin=from_bounds_origin)
-        write_report(prediction, draft / REPORT_FILE, use_cache=use_cache)
-        write_result(prediction, draft / RESULT_FILE, stamp)
-        folder.mkdir(exist_ok=True)
-        (folder / RESULT_FILE).unlink(missing_ok=True)
-        for name in _SLIDE_FILES:
-            (draft / name).replace(folder / name)
-    with suppress(OSError):
-        for name in _SLIDE_FILES:
-            (folder / _EARLIER / name).unlink(missing_ok=True)
-        (folder / _EARLIER).rmdir()
-    return folder
+) -> Prediction:
+    """Write everything about one slide under `out`, and return the result as it is named there."""
+    while True:
+        with draft_of(out / safe_name(prediction.name)) as draft:
+            write_table(tile_frame(prediction), draft / TILES_FILE)
+            write_geojson(prediction, draft / GEOJSON_FILE, from_bounds_origin=from_bounds_origin)
+            write_report(prediction, draft / REPORT_FILE, use_cache=use_cache)
+            files = {file.name: sha256(file) for file in draft.iterdir()}
+            stamp = origin.model_copy(update={"files": files}).model_dump_json()
+            write_result(prediction, draft / RESULT_FILE, stamp)
+            with locked(out):
+                earlier = stored_result(out, prediction.name)
+                if earlier is None or origin.is_of_same_input(earlier.origin):
+                    _install(draft, Stored(prediction, origin), earlier, out)
+                    return prediction
+                # Another run has meanwhile given the name to a namesake.
+                prediction = replace(prediction, name=free_name(out, prediction.name))
+
+
+def free_name(out: Path, name: str) -> str:
+    return unique_name(unnumbered(name), {folder_key(entry.name) for entry in out.iterdir()})
+
+
+def _install(draft: Path, new: Stored, earlier: Stored | None, out: Path) -> None:
+    name, folder = new.result.name, out / safe_name(new.result.name)
+    if earlier and _is_sample_of(new, earlier):
+        raise FullerResultError(
+            f"{folder} holds a fuller result, from {earlier.result.tiling.count:,} tiles, which "
+            f"was kept. For one from {new.result.tiling.count:,} tiles, write to another folder."
+        )
+    require_own_files(out, name)
+    if earlier and _repeats(new, earlier) and not _was_edited(folder, earlier.origin):
+        write_tables(out, without=name)
+        for file in reversed(_MARKS):
+            (folder / file).unlink(missing_ok=True)
+    else:
+        set_aside(out, name)
+    failures = read_failures(out)
+    if failures.pop(folder_key(name), None):
+        write_failures(failures, out)
+        write_tables(out)
+    folder.mkdir(exist_ok=True)
+    for file in _MARKS:
+        (draft / file).replace(folder / file)
+
+
+def _is_sample_of(new: Stored, earlier: Stored) -> bool:
+    is_lesser = new.result.is_partial and new.result.tiling.count < earlier.result.tiling.count
+    return is_lesser and not new.origin.has_changed_since(earlier.origin)
+
+
+def _repeats(new: Stored, earlier: Stored) -> bool:
+    """Whether the new result says all that the earlier one did, as on a rerun or after a sample."""
+    old, result = earlier.result, new.result
+    is_hand_made = old.tiling.is_region or old.is_outlined
+    has_as_much = result.tiling.count >= old.tiling.count and set(result.scores) >= set(old.scores)
+    is_alike = new.origin.has_same_content(earlier.origin) and asks_the_same(result, old)
+    is_same_work = bool(new.origin.work) and new.origin.work == earlier.origin.work
+    return has_as_much and (is_same_work or (is_alike and not is_hand_made))
+
+
+def _was_edited(folder: Path, origin: Origin) -> bool:
+    present = (folder / name for name in origin.files if (folder / name).is_file())
+    return any(sha256(path) != origin.files[path.name] for path in present)
+
+
+def asks_the_same(one: Prediction, other: Prediction) -> bool:
+    """Whether two results of a slide are by the same model, and on the same terms."""
+
+    def terms(result: Prediction) -> tuple[object, ...]:
+        mpp = result.tiling.slide and result.tiling.slide.grid.mpp
+        return result.model.id, mpp, result.tiling.is_region, result.is_outlined, result.organ
+
+    return terms(one) == terms(other)
+
+
+def require_own_files(out: Path, name: str) -> None:
+    """Refuse a slide's folder in which the user has a file of their own under one of our names."""
+    folder, earlier = out / safe_name(name), stored_result(out, name)
+    if folder.exists() and not folder.is_dir():
+        raise InTheWayError(folder)
+    present = [folder / file for file in _MARKS if (folder / file).exists()]
+    marked = [path for path in present if path.is_file() and holds(path, _MARKS[path.name])]
+    # Beside files of ours, one without its mark is damaged or edited. It goes to `earlier`.
+    if present and not marked and earlier is None:
+        raise InTheWayError(present[0])
 
 
 def set_aside(out: Path, name: str) -> None:
-    """Move a result that no longer holds to where it cannot be taken for the slide's."""
+    """Move a slide's files to where they cannot be taken for its result. The lock must be held."""
     folder = out / safe_name(name)
-    for path in (folder / file for file in reversed(_SLIDE_FILES)):
-        with suppress(OSError):
-            if path.is_file():
-                (folder / _EARLIER).mkdir(exist_ok=True)
-                path.replace(folder / _EARLIER / path.name)
+    if present := [folder / file for file in reversed(_MARKS) if (folder / file).exists()]:
+        write_tables(out, without=name)
+        aside = folder / free_name(folder, _EARLIER)
+        aside.mkdir()
+        for path in present:
+            path.replace(aside / path.name)
 
 
-def finished_result(out: Path, name: str, stamp: str) -> Prediction | None:
-    """A slide's result, if its folder is whole and was written under this stamp."""
-    folder = out / safe_name(name)
-    is_whole = all((folder / file).is_file() for file in _SLIDE_FILES)
+def finished_result(out: Path, name: str, origin: Origin) -> Prediction | None:
+    """A slide's result, if its folder is whole and was made by the same work."""
+    folder, earlier = out / safe_name(name), stored_result(out, name)
+    is_whole = all((folder / file).is_file() for file in _MARKS)
     with suppress(TiraError):
-        if is_whole and stamp_of(folder / RESULT_FILE) == stamp:
+        if is_whole and earlier and earlier.origin.work == origin.work:
             return read_result(folder / RESULT_FILE)
     return None
 
 
-def stored_results(files: Iterable[Path]) -> Iterator[Prediction]:
-    """Without their tiles. One that is damaged, or is a copy under another name, is passed over."""
-    for file in files:
-        with suppress(TiraError):
-            result = read_result(file, with_tiles=False)
-            if safe_name(result.name).casefold() == file.parent.name.casefold():
-                yield result
-
-
-def other_result_files(out: Path, names: Iterable[str]) -> dict[Path, int]:
-    """The results in `out` of slides other than these, each with the time of its writing."""
-    taken, found = {safe_name(name).casefold() for name in names}, {}
-    for file in sorted(out.glob(f"[!.]*/{RESULT_FILE}")):
-        if file.parent.name.casefold() not in taken:
-            with suppress(OSError):
-                found[file] = file.stat().st_mtime_ns
-    return found
-
-
-def write_summary(predictions: Sequence[Prediction], out: Path) -> None:
-    """Write `scores.csv` and `descriptors.csv`: these results, and then the others in `out`."""
-    names, listed = [prediction.name for prediction in predictions], None
-    # Another run may be adding to the folder, and the later of the two must list both.
-    for _ in range(_MOST_LISTINGS):
-        if (others := other_result_files(out, names)) == listed:
-            return
-        results, listed = [*predictions, *stored_results(others)], others
-        write_rows(map(score_row, results), out / SCORES_FILE)
-        write_rows(map(descriptor_row, results), out / DESCRIPTORS_FILE)
+def tie_to_patient(out: Path, name: str, origin: Origin) -> None:
+    """Give a stored result the patient of `origin`. That changes no score, so none is redone."""
+    with locked(out):
+        earlier = stored_result(out, name)
+        if earlier and (tied := earlier.origin.with_patient_of(origin)) != earlier.origin:
+            file = out / safe_name(name) / RESULT_FILE
+            result = read_result(file)
+            write_tables(out, without=name)
+            write_result(result, file, tied.model_dump_json())
 
 
 def write_outputs(prediction: Prediction, out: Path | str) -> Path:
-    """Write one result as `tira predict` would, and return the slide's folder."""
-    folder = write_slide_folder(prediction, Path(out))
-    write_summary([prediction], Path(out))
-    return folder
+    """Write one result as `tira predict` would, and return the slide's folder.
+
+    Its name is numbered if another slide's result has it. A partial result is refused if a fuller
+    one is there.
+    """
+    out, slide = Path(out), prediction.tiling.slide
+    source = prediction.source or (slide.path if slide else "")
+    origin = Origin(place=place_of(source) if source else "", content=slide.digest if slide else "")
+    with locked(out):
+        make_way_for_tables(out, with_patients=False)
+        own = _own_result(prediction.name, origin, out)
+    if own and own.origin.still_holds_for(origin):
+        origin = origin.with_patient_of(own.origin)
+    name = own.result.name if own else prediction.name
+    named = write_slide_folder(replace(prediction, name=name), out, origin)
+    with locked(out):
+        write_tables(out, [named.name])
+    return out / safe_name(named.name)
+
+
+def _own_result(name: str, origin: Origin, out: Path) -> Stored | None:
+    """What the folder holds of this input already, under its name or a numbered one."""
+    for stored in stored_results(out):
+        names = map(folder_key, (stored.result.name, unnumbered(stored.result.name)))
+        if folder_key(name) in names and origin.is_of_same_input(stored.origin):
+            return stored
+    return None

@@ -14,6 +14,7 @@ from PIL import Image
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, top_tiles
 from tira_engine.export.pictures import map_pictures, slide_of, tile_picture
 from tira_engine.files import write_text
+from tira_engine.places import without_folders
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import FLAW_LABELS
 from tira_engine.slides.slide import Slide
@@ -38,6 +39,7 @@ def write_report(prediction: Prediction, path: Path, *, use_cache: bool = True) 
         gallery = _gallery(prediction, slide) if slide else {}
     page = TEMPLATES.get_template(REPORT_FILE).render(
         result=prediction,
+        notes=[without_folders(note, prediction.source) for note in prediction.notes],
         pictures={key: data_url(picture) for key, picture in pictures.items()},
         heatmaps=heatmaps(prediction),
         legend=legend(prediction),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ import pandas as pd
 
 from tira_engine.arrays import Floats
 from tira_engine.errors import TiraError
-from tira_engine.prediction.result import Prediction
+from tira_engine.own_files import csv_rows
+from tira_engine.places import file_name, without_folders
+from tira_engine.prediction.result import Prediction, Score
 from tira_engine.tables import Table, read_table, write_table
 from tira_engine.tasks import TASKS
 from tira_engine.tissue import CODES
@@ -27,27 +30,37 @@ def score_row(prediction: Prediction) -> Row:
     row |= {task: s.probability if s else math.nan for task, s in zip(TASKS, scores, strict=True)}
     row |= {f"{task}_sd": s.sd if s else math.nan for task, s in zip(TASKS, scores, strict=True)}
     tiling = prediction.tiling
-    row |= {"tiles": tiling.count, "tiles_total": tiling.total, "notes": " ".join(prediction.notes)}
+    row |= {"tiles": tiling.count, "tiles_total": tiling.total}
+    row["notes"] = " ".join(without_folders(note, prediction.source) for note in prediction.notes)
     row["partial"] = int(prediction.is_partial)
     for task, score in zip(TASKS, scores, strict=True):
         low, high = score.interval if score and score.interval else (math.nan, math.nan)
         row |= {f"{task}_low": low, f"{task}_high": high}
         row[f"{task}_threshold"] = score.cut if score else math.nan
         row[f"{task}_call"] = score.verdict if score and not score.no_call else ""
+    is_unchecked = any(note.code == "training_patients_unknown" for note in prediction.notes)
     return row | {
         "mpp": tiling.slide.grid.mpp if tiling.slide else math.nan,
         "mpp_source": tiling.slide.mpp_source if tiling.slide else "",
         "precision": prediction.precision,
         "model": prediction.model.name,
         "model_id": prediction.model.id,
-        "trained_on": int(prediction.trained_on),
-        "source": prediction.source,
+        "trained_on": math.nan if is_unchecked else int(prediction.trained_on),
+        "source": file_name(prediction.source),
         "reason": prediction.reason,
         "tumor_mm2": prediction.tumor_mm2,
         "outlined": int(prediction.is_outlined),
         "organ": prediction.organ,
         "organ_assumed": int(prediction.organ_assumed),
+        "pieces": len(prediction.pieces) or math.nan,
+        "msi_patient_threshold": _patient_cut(prediction.scores.get("msi")),
+        "patient": "",
     }
+
+
+def _patient_cut(score: Score | None) -> float:
+    """The threshold for a patient's mean score, which a site's threshold for slides is not."""
+    return replace(score, rule_out=score.patient_rule_out).cut if score else math.nan
 
 
 def descriptor_row(prediction: Prediction) -> Row:
@@ -60,6 +73,11 @@ def _descriptor_row(name: str, values: Mapping[str, float], is_partial: bool, ti
     return {"slide": name, **measures, "partial": int(is_partial), "tiles_total": tiles}
 
 
+def is_descriptor_table(path: Path) -> bool:
+    """Whether a file has just the columns that `tira describe` writes."""
+    return csv_rows(path)[:1] == [list(_descriptor_row("", {}, False, 0))]
+
+
 def write_rows(rows: Iterable[Row], path: Path) -> None:
     write_table(pd.DataFrame(list(rows)), path)
 
@@ -67,8 +85,10 @@ def write_rows(rows: Iterable[Row], path: Path) -> None:
 def tile_frame(prediction: Prediction) -> pd.DataFrame:
     tiling, maps = prediction.tiling, prediction.maps
     frame = pd.DataFrame(index=range(tiling.count))
-    frame[["x", "y"]] = np.nan if tiling.xy_px is None else tiling.xy_px
-    frame["size"] = tiling.tile_px or np.nan
+    # Where the file's pixels are not square, the tiles were cut from a resampled plane.
+    stretch = np.array(tiling.slide.reading.stretch if tiling.slide else (1, 1))
+    frame[["x", "y"]] = np.nan if tiling.xy_px is None else tiling.xy_px * stretch
+    frame["size"] = tiling.tile_px * stretch[0] or np.nan
     known = maps.probabilities
     frame["tissue"] = "" if known is None else np.array(CODES)[known.argmax(axis=1)]
     frame[list(PROBABILITY_COLUMNS)] = np.nan if known is None else known
@@ -80,6 +100,8 @@ def tile_frame(prediction: Prediction) -> pd.DataFrame:
         if maps.evidence is not None and task in prediction.scores:
             frame[f"{task}_evidence"] = maps.evidence[:, column]
     frame["partial"] = int(prediction.is_partial)
+    if stretch[0] != stretch[1]:
+        frame["height"] = tiling.tile_px * stretch[1]
     if tiling.files:
         frame["file"] = tiling.files
     return frame
@@ -136,6 +158,10 @@ def _positions(table: Table) -> Floats | None:
     x, y = (_optional(table, table.require(axis)) for axis in "xy")
     if x is None or y is None:
         return None
+    width, height = _optional(table, "size"), _optional(table, "height")
+    if width is not None and height is not None and height.all() and width.all():
+        # Back on a square grid. Rounding takes off the error of the table's eight digits.
+        x, y = (x / width).round(3), (y / height).round(3)
     xy = np.stack([x, y], axis=1)
     for line in table.cells.index[pd.DataFrame(xy).duplicated().to_numpy()]:
         raise TiraError(

@@ -1,0 +1,140 @@
+"""Which input an output was made from, so that it is never taken for a namesake's."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tira_engine.bags import container
+from tira_engine.bags.bag import SlideSource, Tiling
+from tira_engine.bags.inputs import RESERVED_NAMES, Input
+from tira_engine.bags.options import EmbedOptions
+from tira_engine.cache import content_digest, key_of
+from tira_engine.errors import TiraError
+from tira_engine.names import folder_key, unique_name, unnumbered
+from tira_engine.own_files import holds
+from tira_engine.places import place_code
+from tira_engine.slides.quality import Flaw
+
+
+class Origin(BaseModel):
+    """What a result or feature file records, as its stamp, of the work that made it.
+
+    `place` is a code for the input's path, and `content` a hash of the slide, or else of the input
+    itself. `work` is a hash of all that the output depends on. Each is empty if it is not known.
+    `files` has the hashes of the files that were written with a result.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    place: str = ""
+    content: str = ""
+    work: str = ""
+    patient: str = ""
+    is_training_patient: bool = False
+    files: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, item: Input, *, use_cache: bool) -> Self:
+        return cls(place=place_of(item.path), content=_content_of(item, use_cache))
+
+    @classmethod
+    def stored_in(cls, path: Path, source: str, slide: SlideSource | None) -> Self:
+        """Files of 0.4.0 and before have no such stamp, and tell only their source and slide."""
+        with suppress(ValidationError):
+            return cls.model_validate_json(container.stamp_of(path) or "")
+        return cls(place=place_of(source) if source else "", content=slide.digest if slide else "")
+
+    def with_patient_of(self, other: "Origin") -> Self:
+        return self.model_copy(update=other.model_dump(include={"patient", "is_training_patient"}))
+
+    def has_same_content(self, other: "Origin") -> bool:
+        return bool(self.content) and self.content == other.content
+
+    def has_changed_since(self, earlier: "Origin") -> bool:
+        return bool(self.content and earlier.content) and self.content != earlier.content
+
+    def is_of_same_input(self, other: "Origin") -> bool:
+        """An input may have moved or changed. One that did both cannot be told from a namesake."""
+        return self.place == other.place or self.has_same_content(other)
+
+    def still_holds_for(self, now: "Origin") -> bool:
+        """Whether this output was made from that input, which is not known to have changed."""
+        return now.is_of_same_input(self) and not now.has_changed_since(self)
+
+
+def work_key(item: Input, options: EmbedOptions, *settings: object) -> str:
+    """Names all that an output depends on, so that a rerun can tell whether it still holds."""
+    digest = content_digest(item.files(), remember=options.use_cache)
+    chosen = replace(options, use_cache=True, encoder_dir=None, region=None)
+    region = options.region and options.region.identity()
+    untied = replace(item, patient=None)
+    return key_of(version("napari-tira"), untied, digest, chosen, region, *settings)
+
+
+def place_of(path: Path | str) -> str:
+    return place_code(os.path.realpath(path))
+
+
+def _content_of(item: Input, use_cache: bool) -> str:
+    if item.slide is not None:
+        return _content_of(Input.at(item.slide), use_cache)
+    if item.kind == "features" and (slide := slide_of_features(item.path)):
+        return slide.digest
+    with suppress(TiraError, OSError):
+        return content_digest(item.files(), remember=use_cache)
+    return ""
+
+
+def is_our_feature_file(path: Path) -> bool:
+    """True also of most that are damaged."""
+    return path.is_file() and holds(path, b'{"kind": "feature"')
+
+
+def slide_of_features(path: Path) -> SlideSource | None:
+    """The slide that one of our own feature files records, and stands for."""
+    with suppress(TiraError, OSError):
+        if is_our_feature_file(path):
+            with container.opened(path, "feature") as file:
+                return container.tile_counts(container.read_header(file, "feature")).slide
+    return None
+
+
+def is_lasting(tiling: Tiling) -> bool:
+    """A failed read may be a passing fault of the disk or network, so it is tried again."""
+    return Flaw.DAMAGE not in tiling.flawed[:, 2]
+
+
+def named_for_folder(
+    items: Sequence[Input], outputs: Mapping[str, Origin], *, use_cache: bool
+) -> list[Input]:
+    """The inputs under the names that they have among these `outputs`, or else under free ones."""
+    namesakes = defaultdict(list)
+    for name in outputs:
+        for key in {folder_key(name), folder_key(unnumbered(name))}:
+            namesakes[key].append(name)
+    origin_of = cache(lambda item: Origin.of(item, use_cache=use_cache))
+    names: dict[Input, str] = {}
+    unclaimed = set(outputs)
+    # Places come first, so that two copies of one slide each keep their own output.
+    for is_its_own in (
+        lambda item, output: output.place == place_of(item.path),
+        lambda item, output: output.has_same_content(origin_of(item)),
+    ):
+        for item in items:
+            for name in namesakes[folder_key(item.given_name)]:
+                if item not in names and name in unclaimed and is_its_own(item, outputs[name]):
+                    names[item] = name
+                    unclaimed.remove(name)
+    taken = {*RESERVED_NAMES, *map(folder_key, outputs)}
+    for item in sorted(items, key=lambda item: item.name != item.given_name):
+        if item not in names:
+            names[item] = unique_name(item.given_name, taken)
+    return [replace(item, name=names[item]) for item in items]

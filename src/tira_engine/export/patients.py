@@ -1,0 +1,102 @@
+"""`patients.csv`: one row for each patient whom the user has tied slides to."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tira_engine.bags.bag import Tiling
+from tira_engine.cohorts.labels import is_normal_tissue
+from tira_engine.export.stored import Stored
+from tira_engine.export.tables import Row, score_row
+from tira_engine.notes import Note
+from tira_engine.places import file_name, without_folders
+from tira_engine.prediction.result import Prediction, Score, Status
+
+PATIENTS_FILE = "patients.csv"
+_NORMAL = Note("normal_tissue", "By its barcode, it is of normal tissue.")
+_MIXED = Note("mixed_models", "The slides were scored by different models. Score them with one.")
+
+
+def patient_rows(entries: Iterable[Stored]) -> list[Row]:
+    by_patient = defaultdict(list)
+    for entry in entries:
+        if entry.origin.patient:
+            by_patient[entry.origin.patient.casefold()].append(entry)
+    return [_row(own) for own in by_patient.values()]
+
+
+def _row(entries: Sequence[Stored]) -> Row:
+    """`slides` counts those that the score rests on, and `slide` names all of the patient's."""
+    patient = entries[0].origin.patient
+    slides = [_unless_normal(entry.result) for entry in entries]
+    scored = [slide for slide in slides if slide.scores]
+    if len({slide.model for slide in scored}) > 1:
+        result, scored = replace(_together(slides), status=Status.FAILED, notes=(_MIXED,)), []
+    else:
+        result = replace(_together(scored or slides), notes=_notes(slides))
+    scores = {task: _mean_score(scored, task) for task in (scored[0].scores if scored else ())}
+    row: Row = {"patient": patient, "slides": len(scored)}
+    row |= score_row(replace(result, scores=scores)) | {"patient": patient}
+    row["slide"] = "; ".join(slide.name for slide in slides)
+    row["source"] = "; ".join(file_name(slide.source) for slide in slides)
+    if any(entry.origin.is_training_patient for entry in entries):
+        row["trained_on"] = 1
+    return row
+
+
+def _unless_normal(slide: Prediction) -> Prediction:
+    if not is_normal_tissue(slide.name):
+        return slide
+    return replace(slide, status=Status.NOT_ASSESSABLE, scores={}, notes=(_NORMAL,))
+
+
+def _together(slides: Sequence[Prediction]) -> Prediction:
+    """What can be said of all these slides, but for their scores and notes."""
+    if len(slides) == 1:
+        return slides[0]
+    areas_mm2 = [slide.tumor_mm2 for slide in slides if not math.isnan(slide.tumor_mm2)]
+    return replace(
+        slides[0],
+        tiling=Tiling(
+            count=sum(slide.tiling.count for slide in slides),
+            total=sum(slide.tiling.total for slide in slides),
+        ),
+        pieces=tuple(piece for slide in slides for piece in slide.pieces),
+        precision="+".join(sorted({slide.precision for slide in slides} - {""})),
+        trained_on=any(slide.trained_on for slide in slides),
+        tumor_mm2=sum(areas_mm2) if areas_mm2 else math.nan,
+        is_outlined=any(slide.is_outlined for slide in slides),
+        organ="; ".join(sorted({slide.organ for slide in slides} - {""})),
+        organ_assumed=any(slide.organ_assumed for slide in slides),
+    )
+
+
+def _notes(slides: Sequence[Prediction]) -> tuple[Note, ...]:
+    """Each slide's notes under its name. Of a slide without a score, only the reason."""
+    notes = []
+    for slide in slides:
+        lead = f"{slide.name}:" if slide.scores else f"{slide.name} has no score:"
+        for note in slide.notes if slide.scores else slide.notes[:1]:
+            # That note is about the slide's folds and threshold, and not the patient's.
+            if note.code != "folds_disagree":
+                notes.append(Note(note.code, f"{lead} {without_folders(note, slide.source)}"))
+    return tuple(notes)
+
+
+def _mean_score(slides: Sequence[Prediction], task: str) -> Score:
+    """The mean by tile count, as `evaluate` and `calibrate` take it, with a patient's threshold."""
+    scores = [slide.scores[task] for slide in slides]
+    weights = [slide.tiling.total for slide in slides]
+    ends = [score.interval or (score.probability,) * 2 for score in scores]
+    low, high = np.average(ends, axis=0, weights=weights).tolist()
+    return replace(
+        scores[0],
+        folds=tuple(np.average([s.folds for s in scores], axis=0, weights=weights).tolist()),
+        interval=(low, high) if any(score.interval for score in scores) else None,
+        rule_out=scores[0].patient_rule_out,
+        no_call=next((score.no_call for score in scores if score.no_call), ""),
+        assumed_organ=max(score.assumed_organ for score in scores),
+    )
