@@ -4,7 +4,7 @@ import numpy as np
 import openslide
 import pytest
 import tifffile
-from helpers import write_svs, write_tiff
+from helpers import bag_of, write_svs, write_tiff
 from layouts import (
     BLUE,
     GREEN,
@@ -23,7 +23,10 @@ from layouts import (
 )
 from PIL import Image, ImageCms
 
+from tira_engine import EmbedOptions, TiraError, predict
+from tira_engine.bags.placement import place_on_slide
 from tira_engine.bags.tile_image import TileImage
+from tira_engine.encoders.recipe import Recipe
 from tira_engine.errors import NotAssessableError, SlideError
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.resolution import resolve
@@ -276,3 +279,26 @@ def test_overwritten_jpeg_2000_is_not_taken_for_pixels(tmp_path, patch, compress
         assert np.array_equal(slide.read(0, Box(256, 0, 256, 256)), patch[:256, 256:512])
         with pytest.raises(SlideError, match="cannot be decoded"):
             slide.read(0, Box(0, 0, 256, 256))
+
+
+def test_a_result_is_that_of_the_scene_and_says_how_it_was_read(tmp_path, scene, model):
+    rgb = scene[896:1792, 1344:2240]
+    plain = predict(write_tiff(tmp_path / "plain.tif", rgb), model)
+    stacked = write_zarr(tmp_path / "a.zarr", planar(stack(rgb)), "czyx", mpp=(0.35, 0.35))
+    result = predict(stacked, model, EmbedOptions(mpp=0.5))
+    assert np.array_equal(result.maps.probabilities, plain.maps.probabilities)
+    assert {"sharpest_plane", "mpp_overridden"} <= {note.code for note in result.notes}
+
+
+def test_a_recipe_decides_whether_the_profile_is_followed(tmp_path, patch, encoder, monkeypatch):
+    stored, profile = with_profile(patch[:224, :224])
+    path = write_tiff(tmp_path / "a.tif", stored, iccprofile=profile)
+    for follows_icc, expected in ((False, stored), (True, patch[:224, :224])):
+        monkeypatch.setattr(Recipe, "follows_icc", follows_icc)
+        assert mean_error(TileImage.of(path, encoder, None).pixels(), expected) < 1
+
+
+def test_features_of_stretched_tiles_are_not_laid_on_a_slide(tmp_path, patch, encoder):
+    path = OBLONG["tags.tif"](tmp_path / "a.tif", patch.repeat(3, axis=0))
+    with pytest.raises(TiraError, match="not square"):
+        place_on_slide(bag_of(np.ones((2, 48)), encoder.recipe), path, EmbedOptions())

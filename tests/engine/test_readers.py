@@ -96,6 +96,9 @@ def test_formats_that_we_cannot_read_are_not_called_damaged(tmp_path, patch):
     stack = pydicom.dcmread(write_dicom(tmp_path / "stack.dcm", patch))
     stack.TotalPixelMatrixFocalPlanes = 2
     stack.save_as(tmp_path / "stack.dcm")
+    photograph = pydicom.dcmread(write_dicom(tmp_path / "photograph.dcm", patch))
+    photograph.SOPClassUID = pydicom.uid.VLPhotographicImageStorage
+    photograph.save_as(tmp_path / "photograph.dcm", enforce_file_format=True)
     zarr.create_array(tmp_path / "bare.zarr", data=patch)
     # A VSI is a TIFF that holds only a preview.
     write_tiff(tmp_path / "a.VSI", patch)
@@ -111,6 +114,11 @@ def test_formats_that_we_cannot_read_are_not_called_damaged(tmp_path, patch):
 def test_such_a_file_is_still_called_cut_short_if_it_is(tmp_path):
     error = refusal(touch(tmp_path / "a.czi", czi(directory_at=10**9)))
     assert (error.code, "cut short" in str(error)) == ("unreadable", True)
+
+
+def test_an_mrxs_in_capitals_is_to_be_renamed(tmp_path):
+    touch(tmp_path / "A" / "Slidedat.ini")
+    assert "Rename it" in str(refusal(touch(tmp_path / "A.MRXS")))
 
 
 @pytest.mark.parametrize("role", ["filters", "compressors"])

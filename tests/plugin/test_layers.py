@@ -13,7 +13,7 @@ import shapely
 import yaml
 from helpers import write_tiff
 from napari.components import ViewerModel
-from npe2 import PluginManager
+from npe2 import PluginManager, PluginManifest
 
 import napari_tira
 from napari_tira.overlays import Overlays, readout
@@ -37,7 +37,7 @@ def test_the_manifest_offers_the_suffixes_of_slides(tmp_path):
 
 def test_ordinary_images_and_folders_are_left_to_napari(scene, slide, tmp_path):
     plugins = PluginManager()
-    plugins.register(Path(napari_tira.__file__).parent / "napari.yaml")
+    plugins.register(PluginManifest.from_file(Path(napari_tira.__file__).parent / "napari.yaml"))
     for other in ("a.png", "a.JPG", "a.jpeg", "a.bmp", "a.webp", str(tmp_path)):
         assert not list(plugins.iter_compatible_readers(other))
     assert list(plugins.iter_compatible_readers(str(slide)))

@@ -17,6 +17,7 @@ from tira_engine.errors import TiraError
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.mask import tissue_mask
 from tira_engine.slides.opening import open_slide
+from tira_engine.slides.reading import SQUARE
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.survey import mask_overview
@@ -37,7 +38,13 @@ def in_pixels(bag: Bag, mpp: float) -> Bag:
 def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
     with open_slide(path) as slide:
         digest = content_digest(slide.files(), remember=options.use_cache)
-        if source := bag.tiling.slide:
+        source = bag.tiling.slide
+        if slide.reading.stretch != (source.reading.stretch if source else SQUARE):
+            raise TiraError(
+                f"The pixels of {path.name} are not square, and the features of {bag.name} were "
+                "not made from it as resampled by TIRA. Score the slide itself."
+            )
+        if source:
             if source.digest != digest:
                 raise TiraError(
                     f"The features of {bag.name} are of another slide than {path.name}."

@@ -48,6 +48,16 @@ def _series_id(file: Path) -> str:
         return file.name
 
 
+def is_other_kind(file: Path) -> bool:
+    """Whether a sound DICOM file holds something else than a slide, such as a photograph."""
+    import pydicom
+
+    with suppress(Exception):  # A damaged file is of no known kind.
+        kind = pydicom.filereader.read_file_meta_info(file).MediaStorageSOPClassUID
+        return bool(kind != pydicom.uid.VLWholeSlideMicroscopyImageStorage)
+    return False
+
+
 def require_true_colors(path: Path) -> None:
     """Refuse a slide whose frames hold YCbCr that OpenSlide would pass on as RGB.
 

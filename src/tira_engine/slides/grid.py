@@ -27,7 +27,7 @@ class Grid:
         if grid.shape[0] * grid.shape[1] > MAX_CELLS:
             raise SlideError(
                 f"At {mpp:g} um/px the slide would hold over {MAX_CELLS:,} tiles, far more than "
-                "fits on glass. Check its resolution (--mpp)."
+                "fits on glass. Check its resolution."
             )
         return grid
 

@@ -9,14 +9,19 @@ import openslide
 import tifffile
 from PIL import Image
 
-from tira_engine.slides.dicom import dicom_series, is_dicom
+from tira_engine.slides.dicom import dicom_series, is_dicom, is_other_kind
 from tira_engine.slides.ome_zarr import ZarrSlide, is_zarr, zarr_files
 from tira_engine.slides.picture import PictureSlide
 from tira_engine.slides.resolution import believable_mpp
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.tiff import TiffSlide, has_aperio_jpeg_2000, tiff_files
 from tira_engine.slides.tiff_metadata import TiffMetadata
-from tira_engine.slides.unsupported import UNSUPPORTED_SUFFIXES, refuse_format, unsupported_files
+from tira_engine.slides.unsupported import (
+    UNSUPPORTED_SUFFIXES,
+    refuse_format,
+    unsupported,
+    unsupported_files,
+)
 from tira_engine.slides.vendor import AperioSlide, open_vendor_slide, vendor_files
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
@@ -52,10 +57,21 @@ def _named(suffixes: tuple[str, ...]) -> Callable[[Path], bool]:
 def _open_by_content(path: Path) -> Slide:
     """Scanners' formats and plain TIFF use one another's suffixes."""
     vendor = openslide.OpenSlide.detect_format(path)
+    if vendor is None:
+        _refuse_sound_kinds(path)
     # Decoding tiles directly is several times faster than OpenSlide on the upper levels.
     if vendor in (None, "generic-tiff") or (vendor == "aperio" and not has_aperio_jpeg_2000(path)):
         return TiffSlide(path)
     return AperioSlide(path) if vendor == "aperio" else open_vendor_slide(path, vendor)
+
+
+def _refuse_sound_kinds(path: Path) -> None:
+    """Files that OpenSlide does not recognize, though nothing is wrong with them."""
+    if path.suffix.lower() == ".mrxs" != path.suffix:
+        raise unsupported(path, "this suffix in capitals", "Rename it to end in .mrxs.")
+    if is_dicom(path) and is_other_kind(path):
+        advice = "Export the slide as whole-slide DICOM, or as TIFF."
+        raise unsupported(path, "DICOM that is no whole-slide image", advice)
 
 
 _PICTURE = Reader(

@@ -48,7 +48,7 @@ class ZarrLevel(StoredLevel):
         down, across = np.floor_divide(
             self._array.shards or self._array.chunks, self._array.chunks
         )[[y, x]]
-        for parent, _, names in os.walk(folder):
+        for parent, _, names in os.walk(folder, followlinks=True):
             for name in names:
                 key = f"{parent.removeprefix(str(folder))}/{name}"
                 place = [int(number) for number in re.findall(r"\d+", key)]
