@@ -48,7 +48,7 @@ def test_slides_are_known_in_any_letter_case_and_with_no_suffix(tmp_path, patch)
     for path in (dicom.parent, folder / ".zattrs"):
         with open_slide(path) as slide:
             assert np.array_equal(slide.read(0, Box(0, 0, 448, 448)), patch)
-            assert slide.files() == slide_files(slide.path)
+            assert slide.files() == slide_files(path)
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
                 raise TiraError(
                     f"The features of {bag.name} are of another slide than {path.name}."
                 )
-            moved = replace(source, path=str(slide.path.resolve()))
+            moved = replace(source, path=str(slide.path.absolute()))
             return replace(bag, tiling=replace(bag.tiling, slide=moved))
         resolution = resolve(path.name, slide.recorded, options.mpp)
         bag = in_pixels(bag, resolution.mpp)

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from tira_engine.errors import SlideError, TiraError
 from tira_engine.slides.corrected import corrected
-from tira_engine.slides.ome_zarr import METADATA_FILES
-from tira_engine.slides.readers import is_slide, reader_of
+from tira_engine.slides.readers import is_slide, named_slide, reader_of
 from tira_engine.slides.slide import Slide
 
 MAX_SIDE_PX = 1_000_000
@@ -26,11 +25,6 @@ def open_slide(path: Path | str, *, follows_icc: bool = True) -> Slide:
         slide.close()
         raise SlideError(f"{path.name} is over the limit of {MAX_SIDE_PX:,} pixels a side.")
     return corrected(slide, follows_icc)
-
-
-def named_slide(path: Path) -> Path:
-    """A file dialog cannot choose a folder, so the file at the top of a Zarr stands for it."""
-    return path.parent if path.name in METADATA_FILES else path
 
 
 @contextmanager

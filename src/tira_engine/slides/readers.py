@@ -1,5 +1,6 @@
 """The list of slide readers, and what can be told of a slide without opening it."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import tifffile
 from PIL import Image
 
 from tira_engine.slides.dicom import dicom_series, is_dicom, is_other_kind
-from tira_engine.slides.ome_zarr import ZarrSlide, is_zarr, zarr_files
+from tira_engine.slides.ome_zarr import METADATA_FILES, ZarrSlide, is_zarr, zarr_files
 from tira_engine.slides.picture import PictureSlide
 from tira_engine.slides.resolution import believable_mpp
 from tira_engine.slides.slide import Slide
@@ -94,6 +95,11 @@ READERS = (
 )
 
 
+def named_slide(path: Path) -> Path:
+    """A file dialog cannot choose a folder, so the file at the top of a Zarr stands for it."""
+    return path.parent if path.name in METADATA_FILES else path
+
+
 def reader_of(path: Path) -> Reader:
     """A file that the user names may be a slide whatever its suffix, so its content decides."""
     return next((reader for reader in READERS if reader.claims(path)), _TIFF)
@@ -106,13 +112,16 @@ def is_slide(path: Path) -> bool:
 
 def slide_files(path: Path) -> list[Path]:
     """Every file that a slide is made of, in order."""
+    path = named_slide(path)
     return reader_of(path).files(path)
 
 
 def slide_stem(path: Path) -> str:
     """A slide's name without its suffix. The dots in other folders' names mark no suffix."""
+    # Links are not followed: a link's name may be the pseudonym of a file that names a patient.
+    path = named_slide(Path(os.path.normpath(path.absolute())))
     is_plain_folder = path.is_dir() and path.suffix.lower() != ".zarr"
-    return path.resolve().name if is_plain_folder else path.stem
+    return path.name if is_plain_folder else path.stem
 
 
 def is_whole_slide(path: Path) -> bool:
