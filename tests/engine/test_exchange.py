@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import shapely
-from helpers import one_hot, write_svs
+from helpers import one_hot, write_svs, write_tiff
 from PIL import Image
 from shapely.geometry import mapping, shape
 
@@ -144,6 +144,20 @@ def test_a_persons_shapes_are_exported_and_more_can_be_added(slide_bag, model, t
     write_geojson(scored(slide_bag, model), path)
     path.write_text(json.dumps([*as_qupath_would(path), feature(mapping(CUT))]))
     assert read_region(path).include == read_tumor(path).include == (CUT,)
+
+
+def test_geojson_counts_the_files_own_pixels_where_they_are_not_square(scene, model, tmp_path):
+    wide = np.repeat(scene[672:2464, 896:2688], 2, axis=1)
+    slide = write_tiff(tmp_path / "a.tif", wide, None, resolution=(4e4, 2e4), resolutionunit=3)
+    assert not is_cropped_view(slide, 3584, 1792)
+    drawn, path = shapely.box(896, 448, 2688, 1344), tmp_path / "a.geojson"
+    path.write_text(json.dumps(mapping(drawn)))
+    result = predict(slide, model, EmbedOptions(region=read_region(path)))
+    write_geojson(result, path)
+    features = as_qupath_would(path)
+    tiles = [shape(f["geometry"]) for f in features if f["properties"]["objectType"] == "tile"]
+    assert (len(tiles), shapely.union_all(tiles).equals(drawn)) == (16, True)
+    assert read_region(path).include == (drawn,)
 
 
 def test_an_export_without_its_region_stands_for_its_tiles(slide_bag, model, tmp_path):

@@ -4,6 +4,8 @@ Each expected feature is worked out here from the saved tensors, without timm.
 """
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -302,3 +304,11 @@ def test_weights_are_found_under_a_name_in_another_letter_case(tmp_path, monkeyp
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.delenv("TIRA_ENCODER_DIR", raising=False)
     assert (file_at_hand(source), file_at_hand(source, tmp_path)) == (cached, own)
+
+
+def test_weights_are_looked_for_before_anything_else_has_loaded_the_hubs_client():
+    code = (
+        "from tira_engine.encoders.weights import WeightFile, file_at_hand;"
+        "assert file_at_hand(WeightFile('nobody/nothing', 'main', 'a')) is None"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

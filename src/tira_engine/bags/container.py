@@ -18,6 +18,7 @@ from tira_engine.errors import DamagedFileError, TiraError
 from tira_engine.files import writing
 from tira_engine.places import coded, decoded
 from tira_engine.slides.grid import MAX_CELLS
+from tira_engine.slides.reading import Reading
 from tira_engine.slides.region import restored_region, stored_region
 
 HEADER = "tira"
@@ -27,7 +28,7 @@ _MOST_COMPRESSED = 100
 # How a file begins whose structure is under checksums, as ours is.
 _CHECKSUMMED_START = b"\x89HDF\r\n\x1a\n\x02"
 _CHECKSUM_BYTES = 4
-_SLIDE_SOURCE = TypeAdapter(SlideSource)
+_SLIDE_SOURCE, _READING = TypeAdapter(SlideSource), TypeAdapter(Reading)
 
 
 def write_container(
@@ -40,6 +41,7 @@ def write_container(
         "slide": tiling.slide and asdict(replace(tiling.slide, path=coded(tiling.slide.path))),
         "files": tiling.files,
         "is_region": tiling.is_region,
+        "tile_reading": asdict(tiling.tile_reading),
         "region": stored_region(tiling.region),
     }
     content = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "tiling": tiles, **header}
@@ -159,6 +161,7 @@ def tile_counts(header: Mapping[str, Any]) -> Tiling:
         slide=slide and _SLIDE_SOURCE.validate_python(slide),
         files=tuple(tiles["files"]),
         is_region=tiles["is_region"],
+        tile_reading=_READING.validate_python(tiles.get("tile_reading", {})),
     )
 
 

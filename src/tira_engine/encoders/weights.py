@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 
 import huggingface_hub
+import huggingface_hub.constants
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from tira_engine.encoders.registry import EncoderSpec, WeightFile

@@ -74,7 +74,9 @@ def write_geojson(prediction: Prediction, path: Path, *, from_bounds_origin: boo
     """QuPath measures from the corner of the scanned area, unless its cropping is turned off."""
     tiling, frame = prediction.tiling, _Frame()
     if slide := tiling.slide:
-        frame = _Frame(slide.bounds_origin_px if from_bounds_origin else (0, 0))
+        frame = _Frame(
+            slide.bounds_origin_px if from_bounds_origin else (0, 0), slide.reading.stretch
+        )
     features = []
     if tiling.xy_px is not None and tiling.count and tiling.tile_px:
         features = [
