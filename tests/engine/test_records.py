@@ -103,8 +103,16 @@ def test_cleaning_an_old_folder_keeps_its_identity_and_its_guard(tmp_path, versi
     assert "nothing to move" in tira("clean", folder).output
 
 
-def test_an_old_card_whose_held_out_folds_picked_the_epoch_says_so(tmp_path):
-    card = read_model_card(unpacked("format-3", tmp_path) / "model")
-    for patience, word in ((15, "optimistic"), (0, "cross-validated")):
-        training = card.training.model_copy(update={"settings": {"patience": patience}})
-        assert word in card.model_copy(update={"training": training}).performance("msi")
+@pytest.mark.parametrize(
+    ("settings", "reference", "word"),
+    [
+        ({"patience": 15}, None, "optimistic"),
+        ({"patience": 0}, "READ", "optimistic"),
+        ({"patience": 0, "method": "tira", "targets": ["CD8A"]}, None, "optimistic"),
+        ({"patience": 0, "method": "tira", "targets": ["tls_count"]}, None, "cross-validated"),
+    ],
+)
+def test_an_old_card_says_if_its_held_out_folds_guided_training(settings, reference, word):
+    card = read_model_card()
+    training = card.training.model_copy(update={"settings": settings, "reference": reference})
+    assert word in card.model_copy(update={"training": training}).performance("msi")

@@ -25,6 +25,7 @@ from tira_engine.models.withdrawn import OLD_STARTER_ID
 from tira_engine.notes import Note
 from tira_engine.organs import known_organ
 from tira_engine.tasks import POSITIVE_NAMES
+from tira_engine.topology.names import DESCRIPTORS
 
 FORMAT_VERSION = 4
 MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
@@ -128,10 +129,15 @@ class TrainingCard(Record):
 
     @property
     def is_optimistic(self) -> bool:
-        """Whether held-out folds had a say in training. Up to format 3 they picked the epoch."""
+        """Whether held-out folds had a say in training.
+
+        Up to format 3, they picked the epoch, and stage 1 knew their cohorts and measurements.
+        """
         if "protocol" in self.settings:
             return bool(self.settings["protocol"] == "paper")
-        return bool(self.settings.get("patience"))
+        is_tira = self.settings.get("method") == "tira"
+        is_measured = is_tira and set(self.settings.get("targets", ())) - set(DESCRIPTORS)
+        return bool(self.settings.get("patience") or self.reference or is_measured)
 
 
 class ForeignCard(Record):

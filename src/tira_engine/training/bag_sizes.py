@@ -35,7 +35,7 @@ def telling_sizes(patients: Sequence[Patient], tiles: Mapping[str, int]) -> Note
 def matched_sizes(patients: Sequence[Patient], tiles: Mapping[str, int]) -> dict[str, int]:
     """Each patient's number of tiles, cut to what the other class has at the same rank."""
     high, low = ([p.id for p in patients if p.msi == label] for label in (True, False))
-    sizes = {}
+    sizes: dict[str, int] = {}
     for own, other in ((high, low), (low, high)):
         ranks = (rankdata([tiles[name] for name in own]) - 0.5) / len(own)
         theirs = np.quantile([tiles[name] for name in other], ranks, method="inverted_cdf")
