@@ -16,7 +16,7 @@ from PIL import Image
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
 from tira_engine.progress import OnProgress, quiet, track
-from tira_engine.slides.slide import Box, Size, Slide, assemble
+from tira_engine.slides.slide import Box, Size, Slide, assemble, rescaled
 from tira_engine.threads import map_ahead
 
 _CHUNK_PX = 512
@@ -52,6 +52,8 @@ class Level:
         box = self._square(x, y, _CHUNK_PX)
         if self._native is None:
             assert self._finer is not None
+            if (color := self._plain_color(box)) is not None:
+                return np.full((box.height, box.width, 3), color, np.uint8)
             double = assemble(
                 self._finer._square(2 * x, 2 * y, 2 * _CHUNK_PX), _CHUNK, self._finer._chunk
             )
@@ -60,6 +62,15 @@ class Level:
             return self._slide.read(self._native, box)
         except SlideError:
             return np.full((box.height, box.width, 3), _DAMAGE_RGB, np.uint8)
+
+    def _plain_color(self, box: Box) -> Pixels | None:
+        """Without this, a small piece of tissue on a huge scan would wait for all of its glass."""
+        slide, size = self._slide, Size(self.shape[1], self.shape[0])
+        native = slide.level_for(slide.size.width_px / size.width_px)
+        # Halving rounds sizes up, which moves edges by up to a pixel.
+        left, top, right, bottom = box.edges
+        edges = max(0, left - 1), max(0, top - 1), right + 1, bottom + 1
+        return slide.plain_color(native, Box.around(rescaled(edges, size, slide.levels[native])))
 
     def __getitem__(self, key: Any) -> Pixels:
         key = (*(key if isinstance(key, tuple) else (key,)), slice(None), slice(None))[:3]

@@ -25,6 +25,7 @@ from napari_tira.stamps import file_stamp, has_changed
 from tira_engine import TiraError, predict
 from tira_engine.export.maps import outline_px
 from tira_engine.slides.readers import TIFF_SUFFIXES, VENDOR_SUFFIXES
+from tira_engine.slides.tiff import TiffSlide
 
 
 def test_the_manifest_offers_the_suffixes_of_slides(tmp_path):
@@ -52,6 +53,19 @@ def test_oblong_pixels_are_shown_in_their_true_shape(scene, tmp_path):
     with attributes["metadata"]["tira"].slide:
         assert (levels[0].shape, attributes["scale"]) == ((900, 1200, 3), (0.5, 0.5))
         assert np.abs(levels[0][:, :] - scene[:900, :1200].astype(int)).mean() < 1
+
+
+def test_opening_a_sparse_slide_reads_only_around_its_tissue(scene, tmp_path, monkeypatch):
+    patch, boxes, read = scene[1000:1256, 1500:1756].copy(), [], TiffSlide.read
+    tiles = (patch if number == 0 else None for number in range(128 * 128))
+    path = write_tiff(tmp_path / "a.tif", tiles, shape=(32768, 32768, 3), dtype="uint8")
+    monkeypatch.setattr(TiffSlide, "read", lambda *call: boxes.append(call) or read(*call))
+    levels, attributes, _ = slide_layer(path)
+    with attributes["metadata"]["tira"].slide:
+        top = levels[-1][:, :]
+    assert len(boxes) <= 4
+    assert np.allclose(top[:8, :8].mean(axis=(0, 1)), patch.mean(axis=(0, 1)), atol=2)
+    assert (top[8:] == 255).all()
 
 
 def test_a_slide_without_a_pyramid_is_given_one(scene, tmp_path):
