@@ -3,6 +3,7 @@ from .bags.feature_file import read_bag as read_bag
 from .bags.feature_file import write_bag as write_bag
 from .bags.inputs import Input as Input
 from .bags.inputs import embed as embed
+from .bags.inputs import find_inputs as find_inputs
 from .bags.options import EmbedOptions as EmbedOptions
 from .cluster import Cluster as Cluster
 from .cohorts.cases import gather_cohort as gather_cohort

@@ -38,7 +38,7 @@ _SUMMARY_SPACING = 20
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one input. `remark` says so if the folder keeps an earlier result instead."""
+    """What became of one input. `remark` says what became of its earlier result."""
 
     item: Input
     result: Prediction
@@ -73,6 +73,7 @@ class PredictJob:
             folder.tie_to_patient(self.out, item.name, origin)
         origin = origin.model_copy(update={"work": self._work_key(item)})
         result = folder.finished_result(self.out, item.name, origin)
+        were_aside = folder.earlier_folders(self.out, item.name)
         if result is None or not is_lasting(result.tiling):
             folder.require_own_files(self.out, item.name)
             result = self._predict(item, watch)
@@ -84,7 +85,9 @@ class PredictJob:
                 return Outcome(item, earlier.result, "This is the earlier, fuller result.")
         tiling = replace(result.tiling, xy_px=None, xy_um=None)
         light = replace(result, tiling=tiling, maps=TileMaps())
-        return Outcome(replace(item, name=result.name), light)
+        aside = folder.earlier_folders(self.out, item.name) - were_aside
+        remark = f"Its earlier result is now in {aside.pop()}" if aside else ""
+        return Outcome(replace(item, name=result.name), light, remark)
 
     def _origin_and_earlier(self, item: Input) -> tuple[Origin, Stored | None]:
         """An input that the user now says nothing of keeps the patient that it had."""

@@ -183,7 +183,7 @@ def test_a_lesser_result_never_replaces_a_fuller_one(write, run, out, model):
     with pytest.raises(TiraError, match="fuller result"):
         write_outputs(predict(path, model, EmbedOptions(max_tiles=16)), out)
     assert contents(out) == before
-    run(path, "--min-tumor-mm2", 1000)
+    assert "earlier result is now in" in run(path, "--min-tumor-mm2", 1000).output
     assert row(out, "a")["status"] == "not_assessable"
     assert read_result(out / "a" / "earlier" / "result.h5").scores
 

@@ -8,7 +8,16 @@ import pytest
 from helpers import read_csv, tira
 from scipy.special import expit
 
-from tira_engine import Input, TiraError, calibrate, read_labels, read_scores
+from tira_engine import (
+    Input,
+    TiraError,
+    calibrate,
+    find_inputs,
+    predict,
+    read_labels,
+    read_scores,
+    write_outputs,
+)
 from tira_engine.cohorts.case_table import read_cases
 from tira_engine.models.card import read_model_card
 
@@ -87,6 +96,14 @@ def test_cases_tie_slides_to_patients_and_patients_csv_follows_the_folder(inputs
     shutil.rmtree(out / "002")
     tira("predict", inputs / "hA", "--model", site[0], "--out", out)
     assert read_csv(out / "patients.csv")["slides"].tolist() == [1, 1, 0]
+
+
+def test_the_api_keeps_namesakes_apart_and_ties_them(inputs, model, tmp_path):
+    for folder, patient in (("hA", "A"), ("hB", "B"), ("hB", None)):
+        result = predict(find_inputs([inputs / folder])[0], model)
+        write_outputs(result, tmp_path, patient=patient)
+    patients = read_csv(tmp_path / "patients.csv").set_index("patient")
+    assert patients["slide"].to_dict() == {"A": "001", "B": "001 (2)"}
 
 
 def test_a_case_who_was_trained_on_is_marked(inputs, model_dir, table, tmp_path):

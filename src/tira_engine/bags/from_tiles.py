@@ -52,7 +52,8 @@ def embed_tile_images(
     views = embed_views(encoder, fields, name, options.augmentation, on_progress)
     judged = [fields.read(n) for n in range(0, fields.count, 1 + fields.count // _JUDGED_FIELDS)]
     total = round(len(names) * len(files) / len(images))
-    tiling = Tiling(len(features), total, files=tuple(names[: len(features)]))
+    reading = max((image.reading for image in images), key=lambda one: len(one.notes()))
+    tiling = Tiling(len(features), total, files=tuple(names[: len(features)]), tile_reading=reading)
     return Bag(name, features, spec.recipe, tiling, encoder.precision, views, stain_problem(judged))
 
 

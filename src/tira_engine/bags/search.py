@@ -58,6 +58,8 @@ class Search:
         except OSError as error:
             yield _unusable(folder, SlideError.code, explain(error))
             return
+        if self._tile_folders and not entries:
+            yield Input.at(folder)
         yield from self._among(folder, sorted(set(entries) - set(folders)))
         for inner in folders:
             # A link to a folder above would lead in a circle, and out of what the user named.
@@ -97,7 +99,7 @@ class Search:
             self.passed_over += sorted(extras)
             return [Input.at(image) for image in images if image not in extras]
         if self._tile_folders and images:
-            return [Input(folder, folder.resolve().name, "tiles")]
+            return [replace(Input.at(folder), kind="tiles")]
         tiles = {image for image in images if _is_tile_sized(image)}
         if len(tiles) < 2:
             return [Input.at(image) for image in images]

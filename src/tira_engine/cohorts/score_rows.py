@@ -11,7 +11,7 @@ from tira_engine.cohorts.labels import (
     is_normal_tissue,
     patient_id,
 )
-from tira_engine.names import as_typed, is_numbered, key_of, unnumbered
+from tira_engine.names import folder_key, is_numbered, key_of, unnumbered
 from tira_engine.places import file_name
 from tira_engine.slides.readers import PICTURE_SUFFIXES
 from tira_engine.tables import Table
@@ -47,20 +47,20 @@ def _stated_patient(owner: str, name: str, labels: Labels) -> Patient | None:
 def _rivals(
     table: Table, numbered: "pd.Series[str]", names: "pd.Series[str]", scores: "pd.Series[float]"
 ) -> set[str]:
-    """The plain names of rows that `source` shows to have had another slide for a namesake.
+    """The plain names of slides that `tira predict` scored beside another slide of that name.
 
     Which of the two kept the plain name was chance. A copy or a picture of a slide is no rival.
     """
-    sources = _texts(table, "source").map(lambda source: file_name(source).casefold())
-    line_of = {name.casefold(): line for line, name in names.items()}
+    sources = [file_name(source).casefold() for source in _texts(table, "source")]
+    rows = dict(zip(map(folder_key, names), zip(names, sources, scores, strict=True), strict=True))
     rivals = set()
-    for line, name in numbered.items():
-        plain, source = as_typed(unnumbered(name)).casefold(), sources[line]
-        is_our_number = plain in (source, source.rpartition(".")[0])
-        if is_our_number and plain in line_of:
-            is_picture = source.endswith(PICTURE_SUFFIXES) and source != sources[line_of[plain]]
-            if not is_picture and scores[line] != scores[line_of[plain]]:
-                rivals.add(names[line_of[plain]])
+    for name in numbered:
+        _, source, score = rows[folder_key(name)]
+        if source and (plain := rows.get(folder_key(unnumbered(name)))):
+            plain_name, plain_source, plain_score = plain
+            is_picture = source.endswith(PICTURE_SUFFIXES) and source != plain_source
+            if not is_picture and score != plain_score:
+                rivals.add(plain_name)
     return rivals
 
 

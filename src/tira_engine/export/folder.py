@@ -145,6 +145,10 @@ def set_aside(out: Path, name: str) -> None:
             path.replace(aside / path.name)
 
 
+def earlier_folders(out: Path, name: str) -> set[Path]:
+    return set((out / safe_name(name)).glob(f"{_EARLIER}*"))
+
+
 def finished_result(out: Path, name: str, origin: Origin) -> Prediction | None:
     """A slide's result, if its folder is whole and was made by the same work."""
     folder, earlier = out / safe_name(name), stored_result(out, name)
@@ -166,19 +170,21 @@ def tie_to_patient(out: Path, name: str, origin: Origin) -> None:
             write_result(result, file, tied.model_dump_json())
 
 
-def write_outputs(prediction: Prediction, out: Path | str) -> Path:
+def write_outputs(prediction: Prediction, out: Path | str, *, patient: str | None = None) -> Path:
     """Write one result as `tira predict` would, and return the slide's folder.
 
     Its name is numbered if another slide's result has it. A partial result is refused if a fuller
-    one is there.
+    one is there. With a `patient`, it counts in `patients.csv`.
     """
     out, slide = Path(out), prediction.tiling.slide
     source = prediction.source or (slide.path if slide else "")
     origin = Origin(place=place_of(source) if source else "", content=slide.digest if slide else "")
     with locked(out):
-        make_way_for_tables(out, with_patients=False)
+        make_way_for_tables(out, with_patients=bool(patient))
         own = _own_result(prediction.name, origin, out)
-    if own and own.origin.still_holds_for(origin):
+    if patient is not None:
+        origin = origin.with_patient_of(Origin(patient=patient))
+    elif own and own.origin.still_holds_for(origin):
         origin = origin.with_patient_of(own.origin)
     name = own.result.name if own else prediction.name
     named = write_slide_folder(replace(prediction, name=name), out, origin)

@@ -121,13 +121,17 @@ def named_for_folder(
         for key in {folder_key(name), folder_key(unnumbered(name))}:
             namesakes[key].append(name)
     origin_of = cache(lambda item: Origin.of(item, use_cache=use_cache))
+
+    def has_its_place(item: Input, output: Origin) -> bool:
+        return output.place == place_of(item.path)
+
+    def has_its_content(item: Input, output: Origin) -> bool:
+        return output.has_same_content(origin_of(item))
+
     names: dict[Input, str] = {}
     unclaimed = set(outputs)
     # Places come first, so that two copies of one slide each keep their own output.
-    for is_its_own in (
-        lambda item, output: output.place == place_of(item.path),
-        lambda item, output: output.has_same_content(origin_of(item)),
-    ):
+    for is_its_own in (has_its_place, has_its_content):
         for item in items:
             for name in namesakes[folder_key(item.given_name)]:
                 if item not in names and name in unclaimed and is_its_own(item, outputs[name]):

@@ -33,7 +33,7 @@ def _row(entries: Sequence[Stored]) -> Row:
     patient = entries[0].origin.patient
     slides = [_unless_normal(entry.result) for entry in entries]
     scored = [slide for slide in slides if slide.scores]
-    if len({slide.model for slide in scored}) > 1:
+    if len({(slide.model.id, slide.model.name) for slide in scored}) > 1:
         result, scored = replace(_together(slides), status=Status.FAILED, notes=(_MIXED,)), []
     else:
         result = replace(_together(scored or slides), notes=_notes(slides))
