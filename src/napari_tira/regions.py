@@ -23,6 +23,7 @@ class RegionLayers:
         self._drawn: dict[str, Any] = {}
         self._imported: list[tuple[Any, Region, bool]] = []
         viewer.layers.events.removed.connect(self._forget)
+        viewer.scene.camera.events.zoom.connect(self._keep_widths)
 
     def draw(self, role: str, mpp: float | None) -> None:
         """Hand the user a tool for drawing shapes to 'Include', to 'Exclude' or as 'Tumor'."""
@@ -61,6 +62,14 @@ class RegionLayers:
 
     def _width_px(self, mpp: float | None) -> float:
         return float(_WIDTH_SCREEN_PX / (self._viewer.scene.camera.zoom * (mpp or 1)))
+
+    def _keep_widths(self, _event: object) -> None:
+        """Widths are in slide pixels, so zooming in would bury the tissue under its outline."""
+        for layer, _, _ in self._imported:
+            width_px = self._width_px(layer.scale[0])
+            # Each change rebuilds the layer's mesh, so small ones are let be.
+            if not 2 / 3 < layer.edge_width / width_px < 3 / 2:
+                layer.edge_width = width_px
 
     def layers(self) -> list[Any]:
         return [*self._drawn.values(), *(layer for layer, _, _ in self._imported)]

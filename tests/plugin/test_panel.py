@@ -265,6 +265,9 @@ def test_a_region_is_rescored_from_the_cache(window, slide, encoded, tmp_path):
     window.settle()
     assert window.session.result.tiling.xy_px[:, 0].max() == 1792
     assert "region" in window.panel.scores.notes.text()
+    width_px = window.viewer.layers["Imported region"].edge_width
+    window.viewer.scene.camera.zoom *= 4
+    assert window.viewer.layers["Imported region"].edge_width == pytest.approx(width_px / 4)
     window.viewer.layers.remove("Imported region")
     window.settle()
     assert window.session.result.tiling.xy_px[:, 0].max() > 3000

@@ -103,7 +103,7 @@ def _as_fed(usual: Recipe, known: dict[str, Any], feeding: Feeding) -> Recipe:
     """The encoder's usual recipe, but for what is known, and for a tool's smaller tiles."""
     if not 0 < feeding.side_px < usual.input_px:
         return replace(usual, **known)
-    recipe = replace(usual, **({"input_px": feeding.side_px} | known))
+    recipe = replace(replace(usual, input_px=feeding.side_px), **known)
     is_enlarged = feeding.enlarges and recipe.input_px < usual.input_px
     return replace(recipe, enlarged_to_px=usual.input_px if is_enlarged else 0)
 

@@ -48,10 +48,10 @@ class _Frame:
     origin_px: tuple[int, int] = (0, 0)
     stretch: tuple[float, float] = (1.0, 1.0)
 
-    def points(self, xy_px: Floats | Ints) -> Floats:
-        return np.asarray(xy_px * np.array(self.stretch) - self.origin_px)
+    def points(self, xy_px: Floats | Ints) -> Any:
+        return xy_px * np.array(self.stretch) - self.origin_px
 
-    def geometry(self, area: shapely.Geometry) -> Any:
+    def geometry(self, area: Any) -> Any:
         return mapping(shapely.transform(area, self.points))
 
 

@@ -73,7 +73,8 @@ def stored_region(region: Region | None) -> list[list[str]] | None:
     """A region on the level-0 plane, in a form that a file's JSON header keeps exactly."""
     if region is None:
         return None
-    return [[area.wkb_hex for area in areas] for areas in (region.include, region.exclude)]
+    parts = (region.include, region.exclude)
+    return [[shapely.to_wkb(area, hex=True) for area in areas] for areas in parts]
 
 
 def restored_region(stored: list[list[str]] | None) -> Region | None:
