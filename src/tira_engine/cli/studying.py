@@ -18,9 +18,10 @@ def study(
     ] = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
+    device: o.Device = None,
 ) -> None:
     """Run the paper's experiments from one file. Finished runs are not repeated."""
-    cluster = o.cluster_from(workers, scheduler)
+    cluster = o.cluster_from(workers, scheduler, device)
     from tira_engine.study.runner import run_study
 
     out = out or file.with_name(f"{file.stem}-results")

@@ -41,6 +41,7 @@ def train_tissue(
     encoder_dir: o.EncoderDir = None,
     tile_um: o.TileUm = None,
     seed: o.Seed = 42,
+    device: o.Device = None,
 ) -> None:
     """Train the tissue classifier from class folders, named as in NCT-CRC-HE-100K."""
     from tira_engine.bags.options import EmbedOptions
@@ -129,6 +130,7 @@ def train(
     ] = None,
     description: Annotated[str, typer.Option(help="What users should know of the model.")] = "",
     seed: o.Seed = _PAPER.seed,
+    device: o.Device = None,
     slide_table: o.SlideTable = None,
     patient_column: o.Column = None,
     msi_column: o.Column = None,
@@ -160,6 +162,7 @@ def train(
     """Train a fold ensemble, with the paper's settings but stricter cross-validation."""
     from tira_engine.cohorts.cases import feature_files, gather_cohort
     from tira_engine.cohorts.measurements import read_descriptors
+    from tira_engine.devices import best_device
     from tira_engine.evaluation.screening import read_selection
     from tira_engine.models.folder import load_tissue_model
     from tira_engine.models.records import records_file
@@ -176,6 +179,8 @@ def train(
         settings = TrainSettings(**chosen)
     except TiraError as error:
         raise typer.BadParameter(str(error)) from error
+    # A device that does not work is refused before the files are read.
+    best_device()
     cohort = gather_cohort(features, known := o.labels_from(context))
     say("\n".join(cohort.account()))
     data = TrainingData(

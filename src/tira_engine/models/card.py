@@ -2,7 +2,7 @@
 
 import hashlib
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -12,15 +12,15 @@ from pydantic import (
     ValidationError,
     field_serializer,
     field_validator,
+    model_validator,
 )
 from pydantic_core import from_json
 
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
-from tira_engine.encoders.statement import StatedRecipe
+from tira_engine.encoders.statement import StatedRecipe, as_read_today
 from tira_engine.errors import TiraError
 from tira_engine.models.records import FILE_SEPARATOR, find_records, is_public
-from tira_engine.models.records import OUT_OF_FOLD_FILE as OUT_OF_FOLD_FILE
 from tira_engine.models.withdrawn import OLD_STARTER_ID
 from tira_engine.notes import Note
 from tira_engine.organs import known_organ
@@ -181,6 +181,12 @@ class ModelCard(FolderCard):
         if "msi" not in tasks:
             raise ValueError("msi is missing")
         return tasks
+
+    @model_validator(mode="after")
+    def _with_todays_recipe(self) -> Self:
+        if self.foreign and self.format_version < 4:
+            object.__setattr__(self, "recipe", as_read_today(self.recipe, self.foreign.layouts))
+        return self
 
     @property
     def statement(self) -> StatedRecipe | None:
