@@ -66,16 +66,18 @@ def choose_tiles(
     if probabilities is None or model.tissue is None:
         return Pooling(np.ones(bag.tiling.count, bool), notes=(_UNCHECKED,))
     is_checked = (card.min_tumor_mm2 if min_mm2 is None else min_mm2) > 0
-    if min_mm2 is None:
-        # Loose tile images are a pick from a slide whose area is unknown.
-        min_mm2 = 0 if bag.tiling.files else card.min_tumor_mm2
+    # Loose tile images are a pick from a slide whose area is unknown.
+    own_mm2 = 0 if bag.tiling.files else card.min_tumor_mm2
+    min_mm2 = own_mm2 if min_mm2 is None else min_mm2
     found = find_tumor(bag, probabilities, model.tissue, min_mm2)
     classes, pooled = probabilities.argmax(axis=1), pooled_tiles(probabilities, card.pooled_tissue)
     if found is None and is_checked:
         nothing = np.zeros_like(pooled)
         return Pooling(nothing, nothing, 0.0, _no_tumor(bag, probabilities, min_mm2))
     tumor = classes == TUM if found is None else found.tiles
-    notes = tuple(_tumor_notes(bag, found, card))
+    # With the check off, a few stray tiles are pooled. They are still no ground for a call.
+    believed = found if is_checked else find_tumor(bag, probabilities, model.tissue, own_mm2)
+    notes = tuple(_tumor_notes(bag, believed, card))
     if found and "TUM" in card.pooled_tissue and model.tissue.card.focus_confidence:
         # Tiles of these classes that are no part of the tumor would only dilute it.
         pooled &= tumor | ~np.isin(classes, (TUM, MUC))

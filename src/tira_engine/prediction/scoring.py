@@ -26,8 +26,8 @@ from tira_engine.topology.pieces import Layout
 
 _NOT_FINITE = Note(
     "not_finite",
-    "Some of the features are not finite numbers, as happens when an encoder overflows or its "
-    "weights are damaged. Embed the slide again, in exact precision.",
+    "Some of the features are not finite numbers, or are too large to compute with, as happens "
+    "when an encoder overflows. Embed the slide again, in exact precision.",
 )
 
 
@@ -62,25 +62,31 @@ def _unscored_or_scored(
         outline=outline and on_plane_of(bag, outline),
     )
     if not bag.tiling.count:
-        return replace(blank, notes=(Note("no_tiles", "No tile was embedded."), *blank.notes))
+        return _refused(blank, Note("no_tiles", "No tile was embedded."))
     if not np.isfinite(bag.features).all():
-        return replace(blank, notes=(_NOT_FINITE, *blank.notes))
+        return _refused(blank, _NOT_FINITE)
     maps = TileMaps(model.tissue and model.tissue.classifier.probabilities(bag.features))
+    if maps.probabilities is not None and not np.isfinite(maps.probabilities).all():
+        return _refused(blank, _NOT_FINITE)
     if reason := unfamiliarity(bag, model):
         # The classes of loose tiles are kept for inspection; on a slide they would mislead.
         maps = maps if bag.tiling.files else TileMaps()
-        return replace(blank, notes=(reason, *blank.notes), maps=maps)
+        return _refused(replace(blank, maps=maps), reason)
     pooling = choose_tiles(bag, maps.probabilities, model, min_tumor_mm2, outline)
     layout = Layout.of(bag)
     if reason := microarray_refusal(bag, layout, None if outline is None else pooling.pooled):
-        return replace(blank, notes=(reason, *blank.notes), maps=maps)
+        return _refused(replace(blank, maps=maps), reason)
     maps = replace(maps, pooled=pooling.pooled, tumor=pooling.tumor)
     result = replace(blank, maps=maps, tumor_mm2=pooling.tumor_mm2)
     if pooling.refusal:
-        result = replace(result, notes=(pooling.refusal, *result.notes))
+        result = _refused(result, pooling.refusal)
     else:
         result = _scored(result, bag, model, pooling, layout)
     return _described(result, bag, layout)
+
+
+def _refused(result: Prediction, reason: Note) -> Prediction:
+    return replace(result, notes=(reason, *result.notes))
 
 
 def _scored(

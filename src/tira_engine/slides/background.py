@@ -36,7 +36,7 @@ class Background:
 def sampled_patches(overview: Overview) -> Pixels:
     """(P, 3, 16): squares of 4 px a side, spread evenly over the blocks that show anything.
 
-    Plain blocks add at most a twentieth, since the glass beside the tissue is what counts.
+    Plain blocks add about a twentieth, since the glass beside the tissue is what counts.
     """
     area_px = sum(rgb.size // 3 for rgb in overview.blocks.values())
     stride = 1 + math.isqrt(area_px // (16 * _MOST_PATCHES))
@@ -50,7 +50,7 @@ def sampled_patches(overview: Overview) -> Pixels:
         parts.append(squares.transpose(0, 2, 4, 1, 3).reshape(-1, 3, 16))
     plain = overview.colors[overview.is_plain]
     count = min(
-        len(plain) * (overview.block_px // (4 * stride)) ** 2, 1 + sum(map(len, parts)) // 20
+        len(plain) * (overview.block_px // (4 * stride)) ** 2, max(64, sum(map(len, parts)) // 20)
     )
     colors = plain[np.linspace(0, len(plain) - 1, count).astype(int)]
     return np.concatenate([*parts, np.repeat(colors[..., None], 16, axis=-1)])

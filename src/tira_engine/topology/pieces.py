@@ -10,6 +10,7 @@ from tira_engine.topology.adjacency import in_tile_sides, joined_within
 
 # Pieces with less glass than this between them came apart from one section.
 _SAME_SECTION_UM = 250
+_FEWEST_IN_USUAL_PIECE = 4
 _LEAST_TUMOR_MM2 = 0.1
 _MINOR_TUMOR_SHARE = 0.25
 
@@ -29,13 +30,17 @@ class Layout:
 
     @classmethod
     def of(cls, bag: Bag) -> "Layout | None":
-        """None for tiles without positions, and for a sample that does not record the rest."""
+        """None without positions, and for a sample of the tiles that does not record the rest."""
         tiling = bag.tiling
         if tiling.positions is None or not tiling.knows_all_tissue:
             return None
         positions = np.concatenate([tiling.positions, tiling.flawed[:, :2], tiling.unread])
         places = in_tile_sides(positions, bag)
-        return cls(places, joined_within(places, 0), tiling.count, bag.recipe.tile_um)
+        numbers = joined_within(places, 0)
+        # Another tool's sample passes for a whole slide, but most of its tiles lie almost alone.
+        if np.median(np.bincount(numbers)[numbers]) < _FEWEST_IN_USUAL_PIECE:
+            return None
+        return cls(places, numbers, tiling.count, bag.recipe.tile_um)
 
     @property
     def pieces(self) -> Ints:
