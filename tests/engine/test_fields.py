@@ -162,7 +162,7 @@ def test_max_tiles_counts_tiles_and_not_images(scene, field_encoder, tmp_path):
 
 
 def test_a_slide_is_not_taken_for_a_tile_image(scene, field_encoder, tmp_path):
-    with pytest.raises(TiraError, match="read as a slide"):
+    with pytest.raises(TiraError, match="is a whole slide"):
         embed(save_images(tmp_path / "a", scene[:300]), field_encoder.name, EmbedOptions(mpp=1))
 
 

@@ -12,6 +12,7 @@ from tira_engine.bags.subset import restrict
 from tira_engine.prediction.result_file import write_result
 from tira_engine.slides.quality import Flaw
 from tira_engine.topology.descriptors import describe, describe_bag
+from tira_engine.topology.names import DESCRIPTORS
 
 
 def block(rows, cols, corner=(0, 0)):
@@ -56,7 +57,8 @@ def test_control_tissue_moves_no_descriptor(lay, model, control, corner):
     specimen = (block(12, 12), TUMOR)
     bag = lay(specimen, (block(5, 5, corner), control))
     alone, result = score_bag(lay(specimen), model), score_bag(bag, model)
-    assert result.descriptors == pytest.approx(alone.descriptors, rel=1e-5, nan_ok=True)
+    for name in (*DESCRIPTORS, "interface_fraction"):
+        assert result.descriptors[name] == pytest.approx(alone.descriptors[name], rel=1e-5), name
     assert notes_of(result)["pieces_not_described"].values["area_mm2"] == pytest.approx(
         25 * 0.112**2
     )
@@ -119,7 +121,7 @@ def test_a_microarray_gets_no_score_until_a_core_is_chosen(
     core, every = (Region((shapely.box(0, 0, n * TILE_PX, n * TILE_PX),)) for n in (across, 999))
     assert score_bag(bag, model, tumor=every).reason == "tissue_microarray"
     assert score_bag(bag, model, tumor=core).status == Status.OK
-    assert score_bag(restrict(bag, EmbedOptions(region=core)), model).status == Status.OK
+    assert score_bag(restrict(bag, EmbedOptions(region=core)), model, 0.1).status == Status.OK
 
 
 def test_a_row_of_round_pieces_is_a_microarray_only_if_they_differ(lay, model):

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -20,7 +21,7 @@ _KIND = "feature"
 def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
     header = {"recipe": asdict(bag.recipe), "precision": bag.precision, "refusal": bag.refusal}
     header["stamp"] = stamp
-    arrays = {"features": bag.features, "views": bag.views}
+    arrays: dict[str, Any] = {"features": bag.features, "views": bag.views}
     if bag.tiling.is_partial:
         arrays["unread"] = bag.tiling.unread
     container.write_container(Path(path), _KIND, header, bag.tiling, arrays)

@@ -39,7 +39,7 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     sample = take(bag, np.sort(order[: options.max_tiles]), tiling.total)
     if tiling.positions is None or not tiling.knows_all_tissue:
         return sample
-    unread = np.concatenate([tiling.positions[order[options.max_tiles :]], tiling.unread])
+    unread = np.append(tiling.positions[order[options.max_tiles :]], tiling.unread, axis=0)
     return replace(sample, tiling=replace(sample.tiling, unread=unread))
 
 

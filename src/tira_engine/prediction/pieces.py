@@ -41,11 +41,13 @@ def pooled_pieces(bag: Bag, layout: Layout | None, pooled: Flags, model: Model) 
     """The pieces that hold pooled tiles, those with most first."""
     if layout is None:
         return []
-    tiling, found = bag.tiling, []
+    tiling = bag.tiling
+    found: list[Piece] = []
     numbers, tiles = np.unique(layout.pieces[pooled], return_counts=True)
     for number in numbers[np.argsort(-tiles, kind="stable")]:
         inside = layout.pieces == number
-        pooled_mm2, scores = bag.area_mm2(inside & pooled), {}
+        pooled_mm2 = bag.area_mm2(inside & pooled)
+        scores: dict[str, float] = {}
         is_scored = len(numbers) > 1 and len(found) < _MOST_SCORED and not tiling.is_partial
         if is_scored and pooled_mm2 >= _LEAST_SCORED_MM2:
             folds = run_ensemble(model, bag.features[inside & pooled], with_evidence=False).folds

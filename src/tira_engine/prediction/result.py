@@ -104,6 +104,10 @@ class Score:
         name = POSITIVE_NAMES[self.task]
         if self.can_rule_out:
             return f"{name} unlikely" if self.probability < self.cut else f"{name} not ruled out"
+        # A threshold for patients' means cannot rule a single slide out, but it can keep one in.
+        site = self.patient_rule_out
+        if site is not None and self.interval is None and self.probability >= site:
+            return f"{name} not ruled out"
         if self.interval and self.interval[0] < self.threshold <= self.interval[1]:
             return "too near the threshold to say yet"
         side = "above" if self.probability >= self.threshold else "below"

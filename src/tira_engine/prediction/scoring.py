@@ -65,7 +65,7 @@ def _unscored_or_scored(
         return _refused(blank, Note("no_tiles", "No tile was embedded."))
     if not np.isfinite(bag.features).all():
         return _refused(blank, _NOT_FINITE)
-    maps = TileMaps(model.tissue and model.tissue.classifier.probabilities(bag.features))
+    maps = TileMaps(model.tissue.classifier.probabilities(bag.features) if model.tissue else None)
     if maps.probabilities is not None and not np.isfinite(maps.probabilities).all():
         return _refused(blank, _NOT_FINITE)
     if reason := unfamiliarity(bag, model):
@@ -123,10 +123,9 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
         return replace(result, descriptors=interface_measures(None, None, None))
     specimen = specimen_of(layout, maps.probabilities)
     topology = describe_part(bag, maps.probabilities, specimen)
-    interface, attention, pooled = (
-        None if values is None else values[specimen]
-        for values in (topology.interface, maps.attention, maps.pooled)
-    )
+    interface = None if topology.interface is None else topology.interface[specimen]
+    attention = None if maps.attention is None else maps.attention[specimen]
+    pooled = None if maps.pooled is None else maps.pooled[specimen]
     if area_mm2 := bag.area_mm2(~specimen):
         text = (
             f"The descriptors leave out {area_mm2:.2f} mm2 of tissue that lies apart and holds "

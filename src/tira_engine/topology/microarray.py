@@ -41,7 +41,7 @@ def is_microarray(layout: Layout, features: Floats) -> bool:
     if is_core.sum() < max(3, _LEAST_WHOLE_SHARE * is_sizable.sum()):
         return False
     cores, others = centers[is_core], centers[is_sizable]
-    steps = others[KDTree(others).query(cores, k=[2])[1][:, 0]] - cores
+    steps = others[np.ravel(KDTree(others).query(cores, k=[2])[1])] - cores
     if not _are_regular(steps):
         return False
     across_row = np.linalg.svd(cores - cores.mean(axis=0), compute_uv=False)[1]

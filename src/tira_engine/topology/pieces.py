@@ -34,8 +34,8 @@ class Layout:
         tiling = bag.tiling
         if tiling.positions is None or not tiling.knows_all_tissue:
             return None
-        positions = np.concatenate([tiling.positions, tiling.flawed[:, :2], tiling.unread])
-        places = in_tile_sides(positions, bag)
+        parts = [tiling.positions, tiling.flawed[:, :2], tiling.unread]
+        places = in_tile_sides(np.concatenate(parts, dtype=np.float64), bag)
         numbers = joined_within(places, 0)
         # Another tool's sample passes for a whole slide, but most of its tiles lie almost alone.
         if np.median(np.bincount(numbers)[numbers]) < _FEWEST_IN_USUAL_PIECE:
