@@ -63,6 +63,7 @@ def test_control_tissue_moves_no_descriptor(lay, model, control, corner):
         25 * 0.112**2
     )
     assert len(result.pieces) == 1 + ("TUM" in control)
+    assert result.maps.described.tolist() == 144 * [True] + 25 * [False]
     targets = describe_bag(bag, result.maps.probabilities).descriptors
     assert targets["peripheral_immune_ratio"] == result.descriptors["peripheral_immune_ratio"]
 

@@ -134,7 +134,8 @@ class TileMaps:
 
     `probabilities` is (N, 9). `attention` sums to 1 and is 0 on tiles that are not `pooled`.
     `evidence` is (N, 2), for MSI and TMB: the fall in the score if that tile were taken out.
-    `tumor` marks the tiles that were taken as the tumor.
+    `tumor` marks the tiles that were taken as the tumor. `described` marks those that the
+    descriptors are of, where that is not all of them.
     """
 
     probabilities: Floats | None = None
@@ -143,6 +144,7 @@ class TileMaps:
     interface: Flags | None = None
     evidence: Floats | None = None
     tumor: Flags | None = None
+    described: Flags | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -122,7 +122,7 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
     if maps.probabilities is None:
         return replace(result, descriptors=interface_measures(None, None, None))
     specimen = specimen_of(layout, maps.probabilities)
-    topology = describe_part(bag, maps.probabilities, specimen)
+    topology = describe_part(maps.probabilities, bag.tiling.topology_xy, specimen)
     interface = None if topology.interface is None else topology.interface[specimen]
     attention = None if maps.attention is None else maps.attention[specimen]
     pooled = None if maps.pooled is None else maps.pooled[specimen]
@@ -132,6 +132,7 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
             "little or none of the tumor, as control tissue does."
         )
         notes = (*notes, Note("pieces_not_described", text, area_mm2=area_mm2))
+        maps = replace(maps, described=specimen)
     descriptors = {**topology.descriptors, **interface_measures(interface, attention, pooled)}
     maps = replace(maps, interface=topology.interface)
     return replace(result, descriptors=descriptors, maps=maps, notes=notes)

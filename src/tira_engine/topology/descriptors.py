@@ -32,7 +32,8 @@ class Topology:
 
 def describe_bag(bag: Bag, probabilities: Floats) -> Topology:
     """The descriptors of a bag's specimen, which leave out any control tissue."""
-    return describe_part(bag, probabilities, specimen_of(Layout.of(bag), probabilities))
+    specimen = specimen_of(Layout.of(bag), probabilities)
+    return describe_part(probabilities, bag.tiling.topology_xy, specimen)
 
 
 def specimen_of(layout: Layout | None, probabilities: Floats) -> Flags:
@@ -41,9 +42,8 @@ def specimen_of(layout: Layout | None, probabilities: Floats) -> Flags:
     return np.ones_like(is_tumor) if layout is None else layout.specimen(is_tumor)
 
 
-def describe_part(bag: Bag, probabilities: Floats, tiles: Flags) -> Topology:
+def describe_part(probabilities: Floats, xy: Floats | Ints | None, tiles: Flags) -> Topology:
     """The descriptors of the flagged tiles, with the interface of all tiles."""
-    xy = bag.tiling.topology_xy
     if xy is None:
         return describe(probabilities[tiles], None)
     own, rest = (describe(probabilities[part], xy[part]) for part in (tiles, ~tiles))
