@@ -17,8 +17,8 @@ def wanted_device() -> str:
     name = given.strip().lower() or AUTO
     if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
         raise TiraError(
-            f"'{given}' is not a device. Choose auto, cpu, cuda, cuda:1 or mps, with --device or "
-            f"{DEVICE_VARIABLE}."
+            f"'{given}' is not a device. Choose auto, cpu, cuda, cuda:1 or mps. Without a choice, "
+            f"{DEVICE_VARIABLE} is read."
         )
     return name
 

@@ -76,7 +76,8 @@ class _PlainCuda:
 
 
 def _plain_switches() -> Iterator[tuple[object, str, object]]:
-    for kernels in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    for kernels in (torch.backends.cuda.matmul, convolutions):
         yield kernels, "fp32_precision", "ieee"
     # A torch without this module compiles nothing unasked.
     if native := getattr(torch.backends, "python_native", None):

@@ -1,5 +1,7 @@
 """One scene gives the same pixels, however a file stores it."""
 
+from dataclasses import replace
+
 import numpy as np
 import openslide
 import pytest
@@ -26,7 +28,6 @@ from PIL import Image, ImageCms
 from tira_engine import EmbedOptions, TiraError, predict
 from tira_engine.bags.placement import place_on_slide
 from tira_engine.bags.tile_image import TileImage
-from tira_engine.encoders.recipe import Recipe
 from tira_engine.errors import NotAssessableError, SlideError
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.resolution import resolve
@@ -290,12 +291,12 @@ def test_a_result_is_that_of_the_scene_and_says_how_it_was_read(tmp_path, scene,
     assert {"sharpest_plane", "mpp_overridden"} <= {note.code for note in result.notes}
 
 
-def test_a_recipe_decides_whether_the_profile_is_followed(tmp_path, patch, encoder, monkeypatch):
+def test_a_recipe_decides_whether_the_profile_is_followed(tmp_path, patch, encoder):
     stored, profile = with_profile(patch[:224, :224])
     path = write_tiff(tmp_path / "a.tif", stored, iccprofile=profile)
-    for follows_icc, expected in ((False, stored), (True, patch[:224, :224])):
-        monkeypatch.setattr(Recipe, "follows_icc", follows_icc)
-        assert mean_error(TileImage.of(path, encoder, None).pixels(), expected) < 1
+    for balances, expected in ((False, stored), (True, patch[:224, :224])):
+        spec = replace(encoder, balances_color=balances)
+        assert mean_error(TileImage.of(path, spec, None).pixels(), expected) < 1
 
 
 def test_features_of_stretched_tiles_are_not_laid_on_a_slide(tmp_path, patch, encoder):

@@ -10,8 +10,8 @@ DEFAULT_TILE_UM = 112.0
 # A 20x scan. An encoder that takes more pixels than this gives is fed enlarged tiles.
 USUAL_MPP = 0.5
 MAX_WIDTH = 16_384
-# The start of a `color` that has the pixels converted by the file's color profile.
-ICC = "by ICC profile"
+# The `color` of pixels that are converted by the file's color profile, and then balanced.
+BALANCED = "balanced by field"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Recipe:
     @property
     def follows_icc(self) -> bool:
         """Whether a file's color profile is applied before encoding. Most makers ignore it."""
-        return self.color.startswith(ICC)
+        return self.color == BALANCED
 
     @property
     def tile_mm2(self) -> float:

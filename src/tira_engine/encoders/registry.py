@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from tira_engine.encoders.recipe import DEFAULT_TILE_UM, Recipe
+from tira_engine.encoders.recipe import BALANCED, DEFAULT_TILE_UM, Recipe
 
 Pooling = Literal[
     "class",
@@ -66,7 +66,7 @@ class EncoderSpec:
         revision = f"sha256:{self.found_sha256}" if self.found_sha256 else self.weights.revision
         tile_px = self.input_px // self.tiles_across
         recipe = Recipe(self.name, revision, self.pooling, self.width, self.tile_um, tile_px)
-        return replace(recipe, color="balanced by field") if self.balances_color else recipe
+        return replace(recipe, color=BALANCED) if self.balances_color else recipe
 
 
 _DINOV2_SMALL = EncoderSpec(
