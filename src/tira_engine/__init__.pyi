@@ -23,9 +23,9 @@ from .models.folder import load_model as load_model
 from .models.folder import load_tissue_model as load_tissue_model
 from .models.folder import save_tissue_model as save_tissue_model
 from .notes import Note as Note
-from .prediction.pieces import Piece as Piece
 from .prediction.pipeline import Watch as Watch
 from .prediction.pipeline import predict as predict
+from .prediction.result import Piece as Piece
 from .prediction.result import Prediction as Prediction
 from .prediction.result import Status as Status
 from .prediction.result_file import read_result as read_result
