@@ -22,9 +22,13 @@ LayerData = tuple[list[Level], dict[str, Any], str]
 
 @dataclass(frozen=True, eq=False)
 class OpenSlide:
-    """What a slide layer carries in its metadata. With no `mpp`, `doubt` says why not."""
+    """What a slide layer carries in its metadata. With no `mpp`, `doubt` says why not.
+
+    `given` is the path that the user chose, which may be a link to `path`.
+    """
 
     path: Path
+    given: Path
     slide: Slide
     levels: list[Level]
     stamp: str | None
@@ -37,7 +41,7 @@ class OpenSlide:
 
 
 def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
-    path = named_slide(Path(path).resolve())
+    given, path = Path(path).absolute(), named_slide(Path(path).resolve())
     stamp, slide = file_stamp(path), open_slide(path)
     try:
         levels = pyramid(slide, on_progress)
@@ -47,11 +51,13 @@ def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
     # napari never says when it is done with a layer's data, so the file closes with the data.
     weakref.finalize(levels[0], slide.close)
     try:
-        opened = OpenSlide(path, slide, levels, stamp, resolve(path.name, slide.recorded, None).mpp)
+        opened = OpenSlide(
+            path, given, slide, levels, stamp, resolve(path.name, slide.recorded, None).mpp
+        )
     except ResolutionError as error:
-        opened = OpenSlide(path, slide, levels, stamp, None, error.problem)
+        opened = OpenSlide(path, given, slide, levels, stamp, None, error.problem)
     attributes = {
-        "name": slide_stem(path),
+        "name": slide_stem(given),
         "rgb": True,
         "multiscale": True,
         "contrast_limits": (0, 255),

@@ -93,7 +93,7 @@ class Scorer:
     def score(self, entry: Entry, choices: Choices, link: Link) -> Prediction:
         """Score a slide. A result of the whole slide's own pixels is kept in the worklist."""
         stamp = file_stamp(entry.path)
-        result = self._predict(entry, link, choices)
+        result = entry.named(self._predict(entry, link, choices))
         try:
             if choices == Choices():
                 self.worklist.record(entry, self.card, result, stamp)

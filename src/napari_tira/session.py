@@ -160,6 +160,9 @@ class Session(QObject):
             self.said.emit("", False)
         self.opened = opened
         self.entry = Entry(opened.path, Input.at(opened.path).name) if opened else None
+        if opened and opened.given.is_symlink():
+            # The worklist keeps the link's name, which may be a pseudonym for its target's.
+            self.attempt(lambda: self.worklist.add([opened.given]))
         self._restore()
         if opened and is_synthetic(opened.path):
             self.regions.add(tumor_outline(opened.slide.size), self.mpp, is_tumor=True)

@@ -63,6 +63,13 @@ class Entry:
         row = self.scores
         return row is not None and row["status"] != Status.FAILED and not row["partial"]
 
+    def named(self, result: Prediction) -> Prediction:
+        """The result under this slide's name. That of a link hides its target's name."""
+        stem = unnumbered(self.name)
+        is_linked = Input.at(self.path).name not in (self.name, stem)
+        source = str(self.path.with_stem(stem)) if is_linked else result.source
+        return replace(result, name=self.name, source=source)
+
 
 class Worklist:
     def __init__(self, folder: Path | None = None) -> None:
@@ -150,9 +157,7 @@ class Worklist:
         # A run that began before the resolution was changed no longer counts.
         if listed.mpp != entry.mpp or _is_less(result, listed):
             return
-        source = str(entry.path.with_stem(unnumbered(listed.name)))
-        is_linked = Input.at(entry.path).name not in (listed.name, unnumbered(listed.name))
-        result = replace(result, name=listed.name, source=source if is_linked else result.source)
+        result = listed.named(result)
         lasting = tuple(note for note in result.notes if note.code not in CALL_CODES)
         row = json.dumps(score_row(replace(result, notes=lasting)))
         key = (str(entry.path), _model_key(card))

@@ -9,6 +9,7 @@ from helpers import TILE_PX, bag_of
 
 from tira_engine import EmbedOptions, Region, Status, read_bag, read_result, score_bag, write_bag
 from tira_engine.bags.subset import restrict
+from tira_engine.export.tables import describe_table, tile_frame
 from tira_engine.prediction.result_file import write_result
 from tira_engine.slides.quality import Flaw
 from tira_engine.topology.descriptors import describe, describe_bag
@@ -53,7 +54,7 @@ def notes_of(result):
 
 @pytest.mark.parametrize("corner", [(0, 15), (60, 90)])
 @pytest.mark.parametrize("control", [("LYM",), ("TUM",)])
-def test_control_tissue_moves_no_descriptor(lay, model, control, corner):
+def test_control_tissue_moves_no_descriptor(lay, model, control, corner, tmp_path):
     specimen = (block(12, 12), TUMOR)
     bag = lay(specimen, (block(5, 5, corner), control))
     alone, result = score_bag(lay(specimen), model), score_bag(bag, model)
@@ -64,6 +65,11 @@ def test_control_tissue_moves_no_descriptor(lay, model, control, corner):
     )
     assert len(result.pieces) == 1 + ("TUM" in control)
     assert result.maps.described.tolist() == 144 * [True] + 25 * [False]
+    tile_frame(result).to_csv(tmp_path / "tiles.csv")
+    again = describe_table(tmp_path / "tiles.csv")
+    assert {name: again[name] for name in result.descriptors} == pytest.approx(
+        result.descriptors, rel=1e-4, nan_ok=True
+    )
     targets = describe_bag(bag, result.maps.probabilities).descriptors
     assert targets["peripheral_immune_ratio"] == result.descriptors["peripheral_immune_ratio"]
 

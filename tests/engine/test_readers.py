@@ -147,6 +147,29 @@ def test_dicom_has_its_true_colors_or_is_refused(tmp_path, patch, photometric, c
         assert refusal(path).code == "unsupported"
 
 
+@pytest.mark.parametrize("lists_places", [False, True])
+def test_a_damaged_jpeg_2000_frame_of_a_dicom_slide_fails_alone(tmp_path, patch, lists_places):
+    path = write_compressed_dicom(tmp_path / "a.dcm", patch, "YBR_ICT", "jpeg 2000")
+    data = pydicom.dcmread(path)
+    frames = list(pydicom.encaps.generate_frames(data.PixelData))
+    frames[1] = frames[1][:500] + bytes(1000) + frames[1][1500:]
+    if lists_places:
+        data.DimensionOrganizationType, frames = "TILED_SPARSE", frames[::-1]
+        data.PerFrameFunctionalGroupsSequence = [pydicom.Dataset() for _ in frames]
+        corners = [(225, 225), (225, 1), (1, 225), (1, 1)]
+        for group, (y, x) in zip(data.PerFrameFunctionalGroupsSequence, corners, strict=True):
+            group.PlanePositionSlideSequence = [place := pydicom.Dataset()]
+            place.RowPositionInTotalImagePixelMatrix = y
+            place.ColumnPositionInTotalImagePixelMatrix = x
+    data.PixelData = pydicom.encaps.encapsulate(frames)
+    data.save_as(path)
+    with open_slide(path) as slide:
+        for box in (Box(0, 0, 224, 448), Box(224, 224, 224, 224)):
+            assert slide.read(0, box).std() > 10
+        with pytest.raises(SlideError, match="overwritten"):
+            slide.read(0, Box(200, 0, 100, 100))
+
+
 @pytest.mark.parametrize(("mpp", "power"), [(0.1725, 20), (0.08625, 40), (0.06, 40), (0.24, 10)])
 def test_a_microscope_cameras_small_pixels_are_believed(mpp, power):
     assert resolve("a", RecordedResolution(mpp, mpp, "tags", power), None).mpp == mpp

@@ -106,3 +106,11 @@ def test_the_old_starters_results_open_marked_and_stay_apart(
     assert window.panel.scores.cards["msi"].value.text() == f"MSI {row['msi']:.2f}"
     assert "withdrawn" in window.panel.scores.withdrawn.text()
     assert "attention" in window.session.overlays.layers
+
+
+def test_a_slide_opened_through_a_link_keeps_the_links_name(window, stroma_slide, tmp_path):
+    (link := tmp_path / "case 7.tif").symlink_to(stroma_slide)
+    window.open(link)
+    result = window.predict()
+    assert window.viewer.layers[0].name == result.name == "case 7"
+    assert result.source.endswith("case 7.tif")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Floats
+from tira_engine.arrays import Flags, Floats
 from tira_engine.errors import TiraError
 from tira_engine.own_files import csv_rows
 from tira_engine.places import file_name, without_folders
@@ -16,7 +16,7 @@ from tira_engine.prediction.result import Prediction, Score
 from tira_engine.tables import Table, read_table, write_table
 from tira_engine.tasks import TASKS
 from tira_engine.tissue import CODES
-from tira_engine.topology.descriptors import describe, interface_measures
+from tira_engine.topology.descriptors import describe_part, interface_measures_of_part
 from tira_engine.topology.names import MEASURES
 
 SCORES_FILE, DESCRIPTORS_FILE, TILES_FILE = "scores.csv", "descriptors.csv", "tiles.csv"
@@ -100,6 +100,8 @@ def tile_frame(prediction: Prediction) -> pd.DataFrame:
         if maps.evidence is not None and task in prediction.scores:
             frame[f"{task}_evidence"] = maps.evidence[:, column]
     frame["partial"] = int(prediction.is_partial)
+    if maps.described is not None:
+        frame["described"] = maps.described.astype(int)
     if stretch[0] != stretch[1]:
         frame["height"] = tiling.tile_px * stretch[1]
     if tiling.files:
@@ -114,13 +116,17 @@ def describe_table(path: Path | str, name: str | None = None) -> Row:
     probabilities = _probabilities(table)
     partial = _optional(table, "partial")
     is_partial = partial is not None and bool(partial.any())
-    topology = describe(probabilities, None if is_partial else _positions(table))
-    attention, pooled = _optional(table, "attention"), _optional(table, "pooled")
+    xy = None if is_partial else _positions(table)
+    attention = _optional(table, "attention")
     if attention is not None and (attention.min() < 0 or not attention.any()):
         raise TiraError(f"{table.name}: attention must be weights of 0 or more, not logarithms.")
-    interface = interface_measures(
-        topology.interface, attention, None if pooled is None else pooled > 0
-    )
+    described = _flags(table, "described")
+    if described is None:
+        described = np.ones(len(probabilities), bool)
+    elif not described.any():
+        raise TiraError(f"{table.name}: the column 'described' marks no tile.")
+    topology = describe_part(probabilities, xy, described)
+    interface = interface_measures_of_part(topology, attention, _flags(table, "pooled"), described)
     tiles = math.nan if is_partial else len(probabilities)
     values = {**topology.descriptors, **interface}
     return _descriptor_row(name or table_name(path), values, is_partial, tiles)
@@ -141,6 +147,11 @@ def _optional(table: Table, name: str) -> Floats | None:
     """A column's numbers, or None if it is absent or wholly blank."""
     values = table.optional_numbers(name)
     return None if np.isnan(values).all() else _complete(table, table.require(name), values)
+
+
+def _flags(table: Table, name: str) -> Flags | None:
+    values = _optional(table, name)
+    return None if values is None else values > 0
 
 
 def _probabilities(table: Table) -> Floats:

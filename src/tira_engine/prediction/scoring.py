@@ -21,7 +21,12 @@ from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status,
 from tira_engine.prediction.sampling import sampling_interval
 from tira_engine.slides.region import Region
 from tira_engine.tasks import TASKS
-from tira_engine.topology.descriptors import describe_part, interface_measures, specimen_of
+from tira_engine.topology.descriptors import (
+    describe_part,
+    interface_measures,
+    interface_measures_of_part,
+    specimen_of,
+)
 from tira_engine.topology.pieces import Layout
 
 _NOT_FINITE = Note(
@@ -123,9 +128,7 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
         return replace(result, descriptors=interface_measures(None, None, None))
     specimen = specimen_of(layout, maps.probabilities)
     topology = describe_part(maps.probabilities, bag.tiling.topology_xy, specimen)
-    interface = None if topology.interface is None else topology.interface[specimen]
-    attention = None if maps.attention is None else maps.attention[specimen]
-    pooled = None if maps.pooled is None else maps.pooled[specimen]
+    measures = interface_measures_of_part(topology, maps.attention, maps.pooled, specimen)
     if area_mm2 := bag.area_mm2(~specimen):
         text = (
             f"The descriptors leave out {area_mm2:.2f} mm2 of tissue that lies apart and holds "
@@ -133,7 +136,7 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
         )
         notes = (*notes, Note("pieces_not_described", text, area_mm2=area_mm2))
         maps = replace(maps, described=specimen)
-    descriptors = {**topology.descriptors, **interface_measures(interface, attention, pooled)}
+    descriptors = {**topology.descriptors, **measures}
     maps = replace(maps, interface=topology.interface)
     return replace(result, descriptors=descriptors, maps=maps, notes=notes)
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import simplejpeg
 
@@ -72,19 +73,31 @@ def require_true_colors(path: Path) -> None:
         )
 
 
+def header_of_level(opened: BinaryIO) -> Any | None:
+    """The header of a compressed level, with the file left at its first frame.
+
+    None for a label, a thumbnail or uncompressed pixels.
+    """
+    import pydicom
+
+    header = pydicom.dcmread(opened, stop_before_pixels=True)
+    syntax = header.file_meta.TransferSyntaxUID
+    if "VOLUME" not in header.get("ImageType", ()) or not syntax.is_encapsulated:
+        return None
+    opened.seek(_PIXEL_DATA_HEADER_BYTES, 1)
+    pydicom.encaps.parse_basic_offsets(opened)
+    return header
+
+
 def _has_mislabelled_frames(file: Path) -> bool:
     import pydicom
 
     with file.open("rb") as opened:
-        header = pydicom.dcmread(opened, stop_before_pixels=True)
-        syntax = header.file_meta.TransferSyntaxUID
-        if "VOLUME" not in header.get("ImageType", ()) or not syntax.is_encapsulated:
+        if (header := header_of_level(opened)) is None:
             return False
-        opened.seek(_PIXEL_DATA_HEADER_BYTES, 1)
-        pydicom.encaps.parse_basic_offsets(opened)
         frame = next(pydicom.encaps.generate_fragments(opened))
     is_called_rgb = str(header.PhotometricInterpretation) == "RGB"
-    if syntax in pydicom.uid.JPEG2000TransferSyntaxes:
+    if header.file_meta.TransferSyntaxUID in pydicom.uid.JPEG2000TransferSyntaxes:
         is_transformed, is_subsampled = _jpeg_2000_colors(frame)
         return is_subsampled or not (is_called_rgb or is_transformed)
     return is_called_rgb and str(simplejpeg.decode_jpeg_header(frame)[3]) != "444"

@@ -13,6 +13,7 @@ import tifffile
 from tira_engine.arrays import Pixels
 from tira_engine.errors import SlideError
 from tira_engine.slides.dicom import files_of_slide, is_dicom, require_true_colors
+from tira_engine.slides.dicom_frames import jpeg_2000_frames
 from tira_engine.slides.resolution import RecordedResolution
 from tira_engine.slides.slide import WHITE, Box, Size, Slide, on_white, rescaled
 from tira_engine.slides.tiff import TiffSlide
@@ -90,23 +91,35 @@ class AperioSlide(VendorSlide):
         super().close()
 
 
+class DicomSlide(VendorSlide):
+    """OpenSlide's reading of DICOM, with the checks of color and damage that it leaves out."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        try:
+            require_true_colors(path)
+            found = filter(None, map(jpeg_2000_frames, files_of_slide(path)))
+            self._frames = {frames.size: frames for frames in found}
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self, level: int, box: Box) -> Pixels:
+        if frames := self._frames.get(self.levels[level]):
+            frames.require_sound(box)
+        return super().read(level, box)
+
+
 def open_vendor_slide(path: Path, vendor: str) -> Slide:
     """OpenSlide knows most formats only in part, and refuses sound files of the other kinds."""
     try:
-        slide = VendorSlide(path)
+        return DicomSlide(path) if vendor == "dicom" else VendorSlide(path)
     except openslide.OpenSlideError as error:
         if _is_cut_short(path, vendor):
             raise cut_short(path) from error
         if vendor == "mirax":
             raise
         raise unsupported(path, f"this kind of {vendor} file ({error})") from error
-    if vendor == "dicom":
-        try:
-            require_true_colors(path)
-        except BaseException:
-            slide.close()
-            raise
-    return slide
 
 
 def _is_cut_short(path: Path, vendor: str) -> bool:

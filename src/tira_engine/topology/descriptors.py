@@ -146,3 +146,14 @@ def _proximity(labels: Ints, points: Floats) -> dict[str, float]:
         "tls_count": float(clusters),
         "tls_fraction": clustered / total,
     }
+
+
+def interface_measures_of_part(
+    topology: Topology, attention: Floats | None, pooled: Flags | None, part: Flags
+) -> dict[str, float]:
+    """`interface_measures` of the flagged tiles alone."""
+    return interface_measures(
+        None if topology.interface is None else topology.interface[part],
+        None if attention is None else attention[part],
+        None if pooled is None else pooled[part],
+    )
