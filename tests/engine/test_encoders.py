@@ -93,7 +93,7 @@ def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkey
     assert encode(network, tiles, exact=True)[1] == "fp32"
 
 
-@pytest.mark.parametrize("precision", [*candidates(torch.device("cpu")), "fp32-packed", "fp16"])
+@pytest.mark.parametrize("precision", [*candidates(torch.device("cpu")), "fp16"])
 def test_a_faster_copy_is_close_and_leaves_the_exact_network_alone(network, tiles, precision):
     batch = torch.tensor(np.stack(tiles))
     wanted, fast = network(batch), at_precision(network, precision, torch.device("cpu"))

@@ -70,7 +70,8 @@ class Int8Linear(nn.Module):
         rows = tokens.reshape(len(tokens), -1, tokens.shape[-1])
         mean = rows.mean(1, keepdim=True)
         rows = ((rows - mean).to(dtype).reshape(-1, len(self.mixing)) @ self.mixing).view_as(rows)
-        scale = rows.abs().amax(-1, keepdim=True).clamp_(min=1e-12) / _ACTIVATION_STEPS
+        largest = torch.maximum(rows.amax(-1, keepdim=True), -rows.amin(-1, keepdim=True))
+        scale = largest.clamp_(min=1e-12) / _ACTIVATION_STEPS
         whole = rows.div_(scale).round_().to(torch.int8).view(torch.uint8).bitwise_xor_(_ZERO)
         out = _multiply(whole, self.packed, self.scales, dtype)
         with torch.autocast("cpu", enabled=False):

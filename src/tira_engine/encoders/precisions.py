@@ -23,22 +23,20 @@ def candidates(device: torch.device) -> list[str]:
         return ["fp16", *halves]
     # Elsewhere, oneDNN falls back on kernels so slow that even a trial would take minutes.
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return [*(halves or ["fp32-packed"]), "int8"] if is_x86 else []
+    return [*halves, "int8"] if is_x86 else []
 
 
 class _PackedLinear(nn.Module):
-    """Weights laid out for oneDNN once. On AMD's processors it also beats torch's own fp32."""
+    """A bfloat16 linear layer whose weights are laid out for oneDNN once, and not for each batch."""
 
-    def __init__(self, exact: nn.Linear, dtype: torch.dtype) -> None:
+    def __init__(self, exact: nn.Linear) -> None:
         super().__init__()
-        self.dtype = dtype
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(exact.weight.to(dtype), _USUAL_ROWS)
-        self.offsets = None if exact.bias is None else exact.bias.detach().to(dtype)
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(exact.weight.bfloat16(), _USUAL_ROWS)
+        self.offsets = None if exact.bias is None else exact.bias.detach().bfloat16()
 
     def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.to(self.dtype)
         out: Tensor = torch.ops.mkldnn._linear_pointwise(
-            rows, self.packed, self.offsets, "none", [], ""
+            tokens.bfloat16(), self.packed, self.offsets, "none", [], ""
         )
         return out
 
@@ -76,8 +74,8 @@ def at_precision(exact: TileNetwork, precision: str, device: torch.device) -> Ti
     for name, layer in list(trunk.named_modules()):
         if type(layer) is nn.Linear and precision == "int8":
             trunk.set_submodule(name, Int8Linear(layer, half or torch.float32))
-        elif type(layer) is nn.Linear and device.type == "cpu" and half != torch.float16:
-            trunk.set_submodule(name, _PackedLinear(layer, half or torch.float32))
+        elif type(layer) is nn.Linear and device.type == "cpu" and half == torch.bfloat16:
+            trunk.set_submodule(name, _PackedLinear(layer))
         elif type(layer) is nn.Linear:
             # Once, where autocast would convert it for each batch.
             layer.weight = nn.Parameter(layer.weight.to(half), requires_grad=False)

@@ -19,9 +19,10 @@ from tira_engine.encoders.tuning import Choice, Trial, fastest_faithful, varied
 from tira_engine.errors import TiraError
 from tira_engine.threads import map_ahead
 
-_MOST_TRIAL_TILES, _FEWEST_TRIAL_TILES = 12, 2
+_MOST_TRIAL_TILES, _FEWEST_TRIAL_TILES, _TRIAL_BATCHES = 12, 2, 4
 # A CPU's trial is cut to about this many weights times tiles, which is a second or two of fp32.
 _TRIAL_BUDGET = 5e8
+_SMALL_NETWORK_WEIGHTS = 3e7
 _CPU_THREADS = torch.get_num_threads()
 _LOADING = threading.Lock()
 
@@ -39,9 +40,11 @@ class Encoder:
         self._is_chosen = exact
         self.precision = EXACT
         self._on_cpu = self._device.type == "cpu"
+        self._weights = sum(weight.numel() for weight in network.parameters())
         # On a CPU, small batches stay in its cache, and one thread each needs no waiting. With
         # CUDA, one batch is stacked and copied while the other runs. MPS takes one thread only.
-        plans = {"cpu": (2, _CPU_THREADS), "cuda": (64, 2)}
+        cpu_batch = 4 if self._weights < _SMALL_NETWORK_WEIGHTS else 2
+        plans = {"cpu": (cpu_batch, _CPU_THREADS), "cuda": (64, 2)}
         self._batch_tiles, self._streams = plans.get(self._device.type, (32, 1))
 
     def encode(self, tiles: Iterable[Pixels]) -> Generator[Floats, None, None]:
@@ -108,15 +111,15 @@ class Encoder:
                 self._run(network, batch)
                 started = time.perf_counter()
                 return Trial(self._run(network, batch)[: len(tiles)], time.perf_counter() - started)
-        weights = sum(weight.numel() for weight in self._exact.parameters())
-        tiles = varied(tiles, max(_FEWEST_TRIAL_TILES, int(_TRIAL_BUDGET / weights)))
+        tiles = varied(tiles, max(_FEWEST_TRIAL_TILES, int(_TRIAL_BUDGET / self._weights)))
 
         def timed(batch: Pixels) -> Trial:
             # The thread's own time, which other programs cannot stretch.
             started = time.thread_time()
             return Trial(self._run(network, batch), (time.thread_time() - started) / len(batch))
 
-        parts = list(map_ahead(timed, np.array_split(tiles, min(len(tiles), 6)), self._streams))
+        batches = np.array_split(tiles, min(len(tiles), _TRIAL_BATCHES))
+        parts = list(map_ahead(timed, batches, self._streams))
         # The first batch also pays for preparing the kernels.
         return Trial(np.concatenate([p.features for p in parts]), min(p.seconds for p in parts))
 
