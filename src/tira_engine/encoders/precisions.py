@@ -27,7 +27,7 @@ def candidates(device: torch.device) -> list[str]:
 
 
 class _PackedLinear(nn.Module):
-    """A bfloat16 linear layer whose weights are laid out for oneDNN once, and not for each batch."""
+    """A bfloat16 linear layer whose weights are laid out for oneDNN once, not for each batch."""
 
     def __init__(self, exact: nn.Linear) -> None:
         super().__init__()
