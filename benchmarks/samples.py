@@ -17,7 +17,7 @@ def pixels(path: Path):
 
 
 def made(path: Path, write) -> Path:
-    from tira_engine.files import writing
+    from tira_engine.storage.files import writing
 
     if not path.exists():
         with writing(path) as draft:

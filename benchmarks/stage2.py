@@ -14,10 +14,10 @@ from torch import nn
 
 from tira_engine import TrainSettings
 from tira_engine.cohorts.labels import Patient
-from tira_engine.devices import best_device
+from tira_engine.core.devices import best_device
+from tira_engine.core.progress import quiet
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.tira import TiraNetwork
-from tira_engine.progress import quiet
 from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
 from tira_engine.training.store import BagStore, PooledTiles
 

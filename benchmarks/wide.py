@@ -64,7 +64,7 @@ def large_result(slide: str, count: int, folder: str) -> dict:
 
     import tira_engine as tira
     from tira_engine.export import qupath, report, tables
-    from tira_engine.tables import write_table
+    from tira_engine.tables.table import write_table
 
     model, few = tira.load_model(), tira.embed(slide, options=tira.EmbedOptions(max_tiles=256))
     xy_px = 224 * np.stack(np.divmod(np.arange(count), 357), axis=1)

@@ -16,10 +16,10 @@ from typer.testing import CliRunner
 
 from napari_tira.cli import app
 from tira_engine.bags.bag import Bag, Tiling
+from tira_engine.core.tissue import CODES
 from tira_engine.encoders.augment import EOSIN, HEMATOXYLIN
 from tira_engine.encoders.registry import EncoderSpec, WeightFile
-from tira_engine.files import sha256
-from tira_engine.tissue import CODES
+from tira_engine.storage.files import sha256
 
 TILE_PX = 224
 STAND_IN = "stand-in"

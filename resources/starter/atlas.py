@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 from sources import AtlasSlide, Snapshot
 
-from tira_engine.files import writing
+from tira_engine.storage.files import writing
 
 _COARSEST_MPP = 1.06
 # How often each stored level is halved, counted from the first.

@@ -13,13 +13,13 @@ from scipy.special import logit
 from napari_tira.synthetic import write_slide
 from tira_engine import load_model, predict, read_bag, read_labels, score_bag
 from tira_engine.bags.subset import take
+from tira_engine.core.tasks import TASKS
 from tira_engine.encoders.augment import restain
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.card import STARTER_NAME
 from tira_engine.models.records import records_file
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.slide import Box
-from tira_engine.tasks import TASKS
 from tira_engine.training.store import pooled_views, seeded_draw
 
 DRAWS = 50

@@ -23,9 +23,9 @@ from sources import ATLAS
 
 from tira_engine import EmbedOptions, load_model, read_bag, score_bag
 from tira_engine.bags.subset import restrict
+from tira_engine.core.tissue import CODES, TUM
 from tira_engine.models.card import STARTER_NAME
 from tira_engine.models.folder import TissueModel
-from tira_engine.tissue import CODES, TUM
 
 # Kather's three sets share their archives, and so are held out together.
 LABORATORIES = {"ebhi": ("ebhi",), "tcga": ("tcga",), "nct": ("crc7k", "nct100k", "kather2016")}

@@ -10,7 +10,7 @@ from tira_engine.cli import options as o
 from tira_engine.cli.app import app
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
 from tira_engine.cli.predicting import score_all
-from tira_engine.errors import TiraError, explain
+from tira_engine.core.errors import TiraError, explain
 
 if TYPE_CHECKING:
     from napari_tira.widgets.panel import TiraPanel
@@ -93,13 +93,13 @@ def doctor() -> None:
 def _demo_to_files(slide: Path, out: Path) -> None:
     from napari_tira.synthetic import is_synthetic, tumor_outline
     from tira_engine.bags.inputs import Input
-    from tira_engine.batch import PredictJob, named_in
+    from tira_engine.core.names import safe_name
     from tira_engine.export.pictures import write_contact_sheet
     from tira_engine.models.card import read_model_card
-    from tira_engine.names import safe_name
-    from tira_engine.own_files import claim, unused_or_ours
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
+    from tira_engine.runs.predicting import PredictJob, named_in
     from tira_engine.slides.opening import open_slide
+    from tira_engine.storage.own_files import claim, unused_or_ours
 
     tumor = None
     if is_synthetic(slide):

@@ -9,8 +9,8 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from tira_engine.errors import TiraError, explain
-from tira_engine.files import cache_dir, write_text
+from tira_engine.core.errors import TiraError, explain
+from tira_engine.storage.files import cache_dir, write_text
 
 _SHARED = Path(sysconfig.get_path("data")) / "share" / "napari-tira"
 _LIBRARIES = "install-libraries.sh"
@@ -42,7 +42,7 @@ def _slides() -> str:
 
 
 def _computing() -> str:
-    from tira_engine.devices import best_device
+    from tira_engine.core.devices import best_device
     from tira_engine.encoders import network  # noqa: F401
 
     return f"{best_device()}, torch {version('torch')}, timm {version('timm')}"

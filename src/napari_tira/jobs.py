@@ -11,8 +11,8 @@ from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, Signal
 
-from tira_engine.errors import CancelledError, TiraError
-from tira_engine.progress import Progress
+from tira_engine.core.errors import CancelledError, TiraError
+from tira_engine.core.progress import Progress
 
 _PROGRESS_EVERY_S = 0.1
 _log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from napari.utils import Colormap, DirectLabelColormap
 
 from napari_tira.owned import OWNED_KEY, placement, remove_layers
 from napari_tira.raster import Raster
-from tira_engine.arrays import Ints
+from tira_engine.core.arrays import Ints
+from tira_engine.core.tissue import TISSUES
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import FLAW_LABELS, Flaw
-from tira_engine.tissue import TISSUES
 
 LAYER_NAMES = {
     "tissue": "Tissue classes",

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tira_engine.arrays import Pixels
-from tira_engine.errors import SlideError
-from tira_engine.progress import OnProgress, quiet, track
+from tira_engine.core.arrays import Pixels
+from tira_engine.core.errors import SlideError
+from tira_engine.core.progress import OnProgress, quiet, track
+from tira_engine.core.threads import map_ahead
 from tira_engine.slides.slide import Box, Size, Slide, assemble, rescaled
-from tira_engine.threads import map_ahead
 
 _CHUNK_PX = 512
 _CHUNK = (_CHUNK_PX, _CHUNK_PX)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from napari_tira.owned import placement
-from tira_engine.arrays import Floats, Ints
+from tira_engine.core.arrays import Floats, Ints
 
 _MAX_SIDE = 4096
 

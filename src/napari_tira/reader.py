@@ -9,8 +9,8 @@ from typing import Any
 from napari_tira.owned import placement
 from napari_tira.pyramid import Level, pyramid
 from napari_tira.stamps import file_stamp
-from tira_engine.errors import ResolutionError
-from tira_engine.progress import OnProgress, quiet
+from tira_engine.core.errors import ResolutionError
+from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.readers import is_whole_slide, named_slide, slide_stem
 from tira_engine.slides.resolution import resolve

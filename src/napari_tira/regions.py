@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from napari_tira.owned import OWNED_KEY, placement, remove_layers
-from tira_engine.arrays import Floats
+from tira_engine.core.arrays import Floats
 from tira_engine.slides.polygons import edges_of, valid_areas
 from tira_engine.slides.region import Region
 

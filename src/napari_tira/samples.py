@@ -12,8 +12,8 @@ from qtpy.QtCore import QCoreApplication
 
 from napari_tira.reader import LayerData, slide_layer
 from napari_tira.synthetic import synthetic_slide
-from tira_engine.errors import TiraError
-from tira_engine.files import cache_dir
+from tira_engine.core.errors import TiraError
+from tira_engine.storage.files import cache_dir
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from napari_tira.stamps import file_stamp
 from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.core.errors import CancelledError, TiraError, explain
+from tira_engine.core.notes import Note
+from tira_engine.core.progress import Progress
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.errors import CancelledError, TiraError, explain
 from tira_engine.models.card import ModelCard
-from tira_engine.notes import Note
 from tira_engine.prediction.result import Prediction, failure
-from tira_engine.progress import Progress
 from tira_engine.slides.region import Region
 
 if TYPE_CHECKING:

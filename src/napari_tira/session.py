@@ -21,8 +21,8 @@ from napari_tira.stamps import has_changed
 from napari_tira.synthetic import is_synthetic, tumor_outline
 from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
+from tira_engine.core.errors import CancelledError, ResolutionError, UnstatedRecipeError, explain
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.errors import CancelledError, ResolutionError, UnstatedRecipeError, explain
 from tira_engine.models.card import ModelCard, read_model_card
 from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.result import Prediction

@@ -4,8 +4,8 @@ import hashlib
 from functools import lru_cache
 from pathlib import Path
 
-from tira_engine.files import sizes_and_dates
 from tira_engine.slides.readers import slide_files
+from tira_engine.storage.files import sizes_and_dates
 
 _OTHERS = " and "
 

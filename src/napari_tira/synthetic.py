@@ -8,11 +8,11 @@ import tifffile
 from PIL import Image
 
 from napari_tira.textures import GLASS_LEVEL, Texture, paint, smooth_noise
-from tira_engine.arrays import Pixels
-from tira_engine.files import cache_dir, writing
-from tira_engine.progress import OnProgress, quiet, track
+from tira_engine.core.arrays import Pixels
+from tira_engine.core.progress import OnProgress, quiet, track
 from tira_engine.slides.region import Region
 from tira_engine.slides.slide import Size
+from tira_engine.storage.files import cache_dir, writing
 
 SYNTHETIC_NOTICE = "This slide is synthetic: drawn by a program. Its scores mean nothing."
 MPP = 0.5

@@ -18,7 +18,8 @@ from typing import Any
 
 from napari_tira.stamps import has_changed
 from tira_engine.bags.inputs import Input, find_inputs
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import as_text, folder_key, unique_name, unnumbered
 from tira_engine.export.tables import (
     DESCRIPTORS_FILE,
     SCORES_FILE,
@@ -26,12 +27,11 @@ from tira_engine.export.tables import (
     score_row,
     write_rows,
 )
-from tira_engine.files import data_dir
 from tira_engine.models.card import STARTER_NAME, ModelCard
-from tira_engine.names import as_text, folder_key, unique_name, unnumbered
 from tira_engine.prediction.calls import CALL_CODES, for_organ
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.result_file import read_result, write_result
+from tira_engine.storage.files import data_dir
 
 FORMAT_VERSION = 2
 # What `_model_key` gave for the withdrawn starter, whose results stay apart from the current one's.

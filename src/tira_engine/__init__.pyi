@@ -5,15 +5,16 @@ from .bags.inputs import Input as Input
 from .bags.inputs import embed as embed
 from .bags.inputs import find_inputs as find_inputs
 from .bags.options import EmbedOptions as EmbedOptions
-from .cluster import Cluster as Cluster
 from .cohorts.cases import gather_cohort as gather_cohort
 from .cohorts.labels import LabelOptions as LabelOptions
 from .cohorts.labels import read_labels as read_labels
 from .cohorts.measurements import read_descriptors as read_descriptors
 from .cohorts.scores import read_scores as read_scores
+from .core.errors import TiraError as TiraError
+from .core.notes import Note as Note
+from .core.progress import Progress as Progress
 from .encoders.augment import Augmentation as Augmentation
 from .encoders.statement import StatedRecipe as StatedRecipe
-from .errors import TiraError as TiraError
 from .evaluation.comparison import evaluate as evaluate
 from .evaluation.rule_out import calibrate as calibrate
 from .evaluation.screening import screen as screen
@@ -22,7 +23,6 @@ from .models.folder import Model as Model
 from .models.folder import load_model as load_model
 from .models.folder import load_tissue_model as load_tissue_model
 from .models.folder import save_tissue_model as save_tissue_model
-from .notes import Note as Note
 from .prediction.pipeline import Watch as Watch
 from .prediction.pipeline import predict as predict
 from .prediction.result import Piece as Piece
@@ -30,7 +30,7 @@ from .prediction.result import Prediction as Prediction
 from .prediction.result import Status as Status
 from .prediction.result_file import read_result as read_result
 from .prediction.scoring import score_bag as score_bag
-from .progress import Progress as Progress
+from .runs.cluster import Cluster as Cluster
 from .slides.region import Region as Region
 from .slides.region import read_region as read_region
 from .slides.region import read_tumor as read_tumor

@@ -13,8 +13,8 @@ from distributed import Client, LocalCluster
 from helpers import STAND_IN, read_csv, tira, write_tiff
 
 from tira_engine import Cluster, TiraError, read_bag
-from tira_engine.cluster import run_each, worker_environments
 from tira_engine.encoders.registry import ENCODERS
+from tira_engine.runs.cluster import run_each, worker_environments
 from tira_engine.slides.tiles import TileReader
 
 # Dask leaves some of its own sockets for the garbage collector.

@@ -9,7 +9,7 @@ from PIL import Image
 
 import tira_engine
 from tira_engine import predict, read_bag
-from tira_engine.tissue import CODES
+from tira_engine.core.tissue import CODES
 from tira_engine.topology.names import DESCRIPTORS
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN
 
-from tira_engine.tissue import LYM, STR, TUM
+from tira_engine.core.tissue import LYM, STR, TUM
 from tira_engine.topology.descriptors import describe, interface_measures
 from tira_engine.topology.names import DESCRIPTORS
 from tira_engine.topology.neighbors import dbscan_counts

@@ -4,8 +4,9 @@ import threading
 import pytest
 import torch
 
-from tira_engine import TiraError, devices
-from tira_engine.device_name import using_device
+from tira_engine import TiraError
+from tira_engine.core import devices
+from tira_engine.core.device_name import using_device
 
 
 @pytest.fixture

@@ -60,7 +60,7 @@ def start(encoder):
     # A server that has imported torch, but never run it, forks each child in a moment.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["tira_engine.study.runner", "tira_engine.encoders.runtime", "tira_engine.batch"]
+        ["tira_engine.study.runner", "tira_engine.encoders.runtime", "tira_engine.runs.predicting"]
     )
 
     def start(call, **fault):

@@ -12,10 +12,10 @@ from PIL import Image, ImageDraw, ImageFilter
 from tira_engine import Augmentation, EmbedOptions, Region, TiraError, embed
 from tira_engine.bags import views
 from tira_engine.bags.subset import restrict
+from tira_engine.core.errors import NotAssessableError
 from tira_engine.encoders.balance import balanced
 from tira_engine.encoders.network import load_network
 from tira_engine.encoders.weights import locate_weights
-from tira_engine.errors import NotAssessableError
 from tira_engine.slides.quality import Flaw
 from tira_engine.training.store import seeded_draw
 

@@ -28,7 +28,7 @@ from PIL import Image, ImageCms
 from tira_engine import EmbedOptions, TiraError, predict
 from tira_engine.bags.placement import place_on_slide
 from tira_engine.bags.tile_image import TileImage
-from tira_engine.errors import NotAssessableError, SlideError
+from tira_engine.core.errors import NotAssessableError, SlideError
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Box, Size

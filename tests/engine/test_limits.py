@@ -23,12 +23,12 @@ from tira_engine import (
     read_bag,
     read_labels,
     read_region,
-    table_rows,
     write_bag,
 )
 from tira_engine.bags import hdf5_trial
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.prediction.result_file import read_result
+from tira_engine.tables import rows as table_rows
 
 
 def empty_slide(path, side_px):

@@ -13,18 +13,11 @@ import tifffile
 from helpers import STAND_IN, read_csv, tira, unpacked, write_tiff
 from rich.console import Console
 
-from tira_engine import (
-    EmbedOptions,
-    TiraError,
-    batch,
-    predict,
-    read_bag,
-    read_result,
-    write_outputs,
-)
+from tira_engine import EmbedOptions, TiraError, predict, read_bag, read_result, write_outputs
 from tira_engine.cli import console
-from tira_engine.files import cache_dir
-from tira_engine.places import without_folders
+from tira_engine.runs import predicting as batch
+from tira_engine.storage.files import cache_dir
+from tira_engine.storage.places import without_folders
 
 
 @pytest.fixture

@@ -18,7 +18,6 @@ from tira_engine import (
     Status,
     TiraError,
     Watch,
-    cache,
     embed,
     predict,
     read_result,
@@ -27,14 +26,15 @@ from tira_engine import (
 )
 from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
-from tira_engine.errors import CancelledError
-from tira_engine.files import cache_dir
+from tira_engine.core.errors import CancelledError
+from tira_engine.core.tissue import TUM
 from tira_engine.prediction.result import Score
 from tira_engine.prediction.result_file import write_result
 from tira_engine.slides.order import balanced_order
 from tira_engine.slides.quality import Flaw
 from tira_engine.slides.tiles import TileReader
-from tira_engine.tissue import TUM
+from tira_engine.storage import cache
+from tira_engine.storage.files import cache_dir
 
 LEFT = Region(include=(shapely.box(0, 0, 2016, 3500),))
 EXACT = EmbedOptions(precision="exact")

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from napari_tira.raster import Raster
 from tira_engine import StatedRecipe, TiraError, read_bag, read_labels, read_region
-from tira_engine.names import safe_name, unique_name
+from tira_engine.core.names import safe_name, unique_name
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.order import balanced_order, sweeping_order
 from tira_engine.slides.slide import Box, Size
-from tira_engine.tables import read_table, write_table
+from tira_engine.tables.table import read_table, write_table
 
 seeded = settings(
     derandomize=True,

@@ -11,7 +11,7 @@ from helpers import write_dicom, write_pyramid, write_svs, write_tiff
 from layouts import planar, write_compressed_dicom, write_ome_files, write_zarr
 from PIL import Image
 
-from tira_engine.errors import ResolutionError, SlideError
+from tira_engine.core.errors import ResolutionError, SlideError
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.readers import is_slide, is_whole_slide, slide_files, slide_stem
 from tira_engine.slides.resolution import RecordedResolution, resolve

@@ -7,7 +7,8 @@ from PIL import Image, ImageDraw
 
 from tira_engine import predict
 from tira_engine.bags.inputs import find_inputs
-from tira_engine.errors import NotAssessableError, ResolutionError, SlideError
+from tira_engine.core.errors import NotAssessableError, ResolutionError, SlideError
+from tira_engine.core.threads import map_ahead
 from tira_engine.slides import mask, segmented
 from tira_engine.slides.grid import Grid, read_tile
 from tira_engine.slides.opening import open_slide
@@ -17,7 +18,6 @@ from tira_engine.slides.slide import Box
 from tira_engine.slides.survey import find_tissue
 from tira_engine.slides.tiff import TiffSlide
 from tira_engine.slides.vendor import VendorSlide
-from tira_engine.threads import map_ahead
 
 OME_20X = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
 BOX = Box(201, 117, 500, 333)

@@ -7,7 +7,7 @@ from tira_engine.cohorts.labels import Patient
 from tira_engine.cohorts.measurements import read_descriptors
 from tira_engine.cohorts.scores import read_scores
 from tira_engine.evaluation.screening import read_expression
-from tira_engine.tables import read_table, write_table
+from tira_engine.tables.table import read_table, write_table
 
 EXPECTED = [Patient("007", True, True), Patient("008", False, False), Patient("009", False)]
 

@@ -24,11 +24,11 @@ from tira_engine import (
     write_bag,
 )
 from tira_engine.cohorts.labels import Patient
+from tira_engine.core.progress import quiet
+from tira_engine.core.tissue import CODES
 from tira_engine.models.card import read_model_card
 from tira_engine.models.records import records_file
 from tira_engine.models.tira import TiraNetwork
-from tira_engine.progress import quiet
-from tira_engine.tissue import CODES
 from tira_engine.training import stage2, store
 from tira_engine.training.samples import patient_descriptors, window_samples
 

@@ -19,7 +19,8 @@ from shapely.geometry import mapping
 from superqt.utils._ensure_thread import CallCallable
 
 from napari_tira.slicing import relay_slices
-from tira_engine import devices, predict
+from tira_engine import predict
+from tira_engine.core import devices
 from tira_engine.encoders import runtime
 from tira_engine.encoders.network import TileNetwork
 from tira_engine.export.qupath import write_geojson

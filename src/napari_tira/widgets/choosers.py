@@ -16,7 +16,7 @@ from napari_tira.widgets.parts import (
     show_text,
     stack,
 )
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 from tira_engine.slides.readers import SLIDE_SUFFIXES
 
 # An OME-Zarr slide is a folder, which is opened by one of the two files at its top.

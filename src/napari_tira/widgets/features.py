@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFileDialog, QWidget
 from napari_tira.session import Session
 from napari_tira.widgets.parts import CAUTION_STYLE, SMALL_STYLE, button, label, row, stack
 from tira_engine.bags.feature_file import FEATURE_SUFFIXES
-from tira_engine.errors import UnstatedRecipeError
+from tira_engine.core.errors import UnstatedRecipeError
 
 _FILTER = f"Feature files ({' '.join(f'*{suffix}' for suffix in FEATURE_SUFFIXES)})"
 

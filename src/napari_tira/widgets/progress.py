@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QProgressBar, QWidget
 
 from napari_tira.jobs import Job
 from napari_tira.widgets.parts import SMALL_STYLE, label, stack
-from tira_engine.progress import Progress
+from tira_engine.core.progress import Progress
 
 
 def time_left(seconds: float) -> str:

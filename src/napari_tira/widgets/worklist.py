@@ -15,9 +15,9 @@ from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, plain_tip, row, stack
 from napari_tira.widgets.progress import JobProgress
 from napari_tira.worklist import Entry
+from tira_engine.core.organs import is_zero_shot
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.card import ModelCard
-from tira_engine.organs import is_zero_shot
-from tira_engine.tasks import TASKS
 
 _FAILURES = {"unknown_resolution": "needs µm/px", "unsupported": "not supported"}
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.core.arrays import Flags, Floats, Ints
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.fields import fields_of

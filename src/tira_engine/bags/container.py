@@ -14,12 +14,12 @@ from pydantic import TypeAdapter
 
 from tira_engine.bags.bag import SlideSource, Tiling
 from tira_engine.bags.hdf5_trial import require_safe_to_open
-from tira_engine.errors import DamagedFileError, TiraError
-from tira_engine.files import writing
-from tira_engine.places import coded, decoded
+from tira_engine.core.errors import DamagedFileError, TiraError
 from tira_engine.slides.grid import MAX_CELLS
 from tira_engine.slides.reading import Reading
 from tira_engine.slides.region import restored_region, stored_region
+from tira_engine.storage.files import writing
+from tira_engine.storage.places import coded, decoded
 
 HEADER = "tira"
 FORMAT_VERSIONS = {"feature": 1, "result": 2}

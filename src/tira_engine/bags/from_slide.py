@@ -10,15 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tira_engine import cache
-from tira_engine.arrays import Floats, Ints, Pixels
 from tira_engine.bags.bag import Bag, SlideSource, Tiling
 from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.views import Fields, embed_views
+from tira_engine.core.arrays import Floats, Ints, Pixels
+from tira_engine.core.errors import NotAssessableError, SlideError
+from tira_engine.core.progress import OnProgress, Progress, quiet
+from tira_engine.core.threads import map_ahead
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import NotAssessableError, SlideError
-from tira_engine.files import sizes_and_dates
-from tira_engine.progress import OnProgress, Progress, quiet
 from tira_engine.slides.fields import places_in_field, rows_among_fields
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
@@ -28,7 +27,8 @@ from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.survey import Survey, find_tissue, require_fine_enough
 from tira_engine.slides.tiles import TileReader
-from tira_engine.threads import map_ahead
+from tira_engine.storage import cache
+from tira_engine.storage.files import sizes_and_dates
 
 MAX_DAMAGED_SHARE = 0.1
 _SAVE_EVERY_S = 5.0

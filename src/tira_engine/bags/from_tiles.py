@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tira_engine.arrays import Ints, Pixels
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.tile_image import AnyPath, TileImage
 from tira_engine.bags.views import Fields, embed_all, embed_views
+from tira_engine.core.arrays import Ints, Pixels
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, quiet
+from tira_engine.core.threads import READERS
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import TiraError
-from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.fields import rows_among_fields
 from tira_engine.slides.quality import stain_problem
 from tira_engine.slides.readers import PICTURE_SUFFIXES, TIFF_SUFFIXES
-from tira_engine.threads import READERS
 
 _JUDGED_FIELDS = 32
 

@@ -16,11 +16,11 @@ from tira_engine.bags.options import EmbedOptions
 from tira_engine.bags.placement import in_pixels, place_on_slide
 from tira_engine.bags.search import Search
 from tira_engine.bags.subset import restrict
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import is_numbered, unique_name
+from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.registry import DEFAULT_ENCODER, EncoderSpec
-from tira_engine.errors import TiraError
-from tira_engine.names import is_numbered, unique_name
-from tira_engine.progress import OnProgress, quiet
 from tira_engine.slides.readers import PICTURE_SUFFIXES, SLIDE_SUFFIXES, is_whole_slide
 
 __all__ = ["INPUT_SUFFIXES", "Input", "beside_slides", "embed", "find_inputs"]

@@ -7,9 +7,9 @@ from typing import Literal
 
 from tira_engine.bags.feature_file import FEATURE_SUFFIXES
 from tira_engine.bags.from_tiles import tile_images, visible_in
-from tira_engine.errors import SlideError, TiraError, with_code
-from tira_engine.names import as_text, is_numbered, unnumbered
-from tira_engine.notes import Note
+from tira_engine.core.errors import SlideError, TiraError, with_code
+from tira_engine.core.names import as_text, is_numbered, unnumbered
+from tira_engine.core.notes import Note
 from tira_engine.slides.readers import is_slide, is_whole_slide, slide_files, slide_stem
 
 

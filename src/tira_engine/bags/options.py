@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, Progress
 from tira_engine.encoders.augment import Augmentation
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.encoders.weights import locate_weights
-from tira_engine.errors import TiraError
-from tira_engine.progress import OnProgress, Progress
 from tira_engine.slides.region import Region
 
 if TYPE_CHECKING:

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
-from tira_engine.arrays import Floats, Ints
 from tira_engine.bags.bag import Bag, SlideSource
 from tira_engine.bags.foreign import STAMP_1
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.cache import content_digest
+from tira_engine.core.arrays import Floats, Ints
+from tira_engine.core.errors import TiraError
 from tira_engine.encoders.recipe import DEFAULT_TILE_UM
-from tira_engine.errors import TiraError
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.mask import tissue_mask
 from tira_engine.slides.opening import open_slide
@@ -21,6 +20,7 @@ from tira_engine.slides.reading import SQUARE
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.survey import mask_overview
+from tira_engine.storage.cache import content_digest
 
 _MIN_SHARE_ON_TISSUE = 0.7
 # Nominal sizes, such as 256 px at 20x, are this far from true ones on some scanners.

@@ -12,9 +12,8 @@ from PIL import Image
 
 from tira_engine.bags.feature_file import FEATURE_SUFFIXES
 from tira_engine.bags.item import Input
-from tira_engine.errors import SlideError, explain
-from tira_engine.notes import Note
-from tira_engine.own_files import bookkeeping, holds, is_claimed
+from tira_engine.core.errors import SlideError, explain
+from tira_engine.core.notes import Note
 from tira_engine.slides.ome_zarr import is_zarr
 from tira_engine.slides.readers import (
     PICTURE_SUFFIXES,
@@ -23,6 +22,7 @@ from tira_engine.slides.readers import (
     is_whole_slide,
     slide_files,
 )
+from tira_engine.storage.own_files import bookkeeping, holds, is_claimed
 
 # What systems and file servers keep for themselves. `._` files are macOS's notes on other files.
 _SYSTEM_NAME = re.compile(

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Ints
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.core.arrays import Flags, Ints
+from tira_engine.core.errors import NotAssessableError, TiraError
 from tira_engine.encoders.recipe import UNKNOWN
 from tira_engine.encoders.registry import tiles_across
-from tira_engine.errors import NotAssessableError, TiraError
 from tira_engine.slides.order import balanced_order
 from tira_engine.slides.region import Region
 

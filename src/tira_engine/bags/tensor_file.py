@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 
 
 class _Pickled:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tira_engine.arrays import Ints, Pixels
+from tira_engine.core.arrays import Ints, Pixels
+from tira_engine.core.errors import ResolutionError, TiraError
 from tira_engine.encoders.recipe import USUAL_MPP
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import ResolutionError, TiraError
 from tira_engine.slides.corrected import corrected
 from tira_engine.slides.opening import failures_as_slide_errors
 from tira_engine.slides.picture import PictureSlide

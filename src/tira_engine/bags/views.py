@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tira_engine.arrays import Floats, Ints, Pixels
+from tira_engine.core.arrays import Floats, Ints, Pixels
+from tira_engine.core.progress import OnProgress, track
+from tira_engine.core.threads import map_ahead
 from tira_engine.encoders.augment import Augmentation, random_view, turned
-from tira_engine.progress import OnProgress, track
-from tira_engine.threads import map_ahead
 
 if TYPE_CHECKING:
     from tira_engine.encoders.runtime import Encoder

@@ -9,8 +9,8 @@ import rich.progress
 import typer
 from rich.console import Console
 
-from tira_engine.errors import explain
-from tira_engine.progress import Progress
+from tira_engine.core.errors import explain
+from tira_engine.core.progress import Progress
 
 _LOG_EVERY_S = 15.0
 # Users' names may hold square brackets, which must not be read as markup.

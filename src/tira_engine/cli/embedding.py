@@ -7,8 +7,8 @@ import typer
 from tira_engine.cli import options as o
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
 from tira_engine.cli.inputs import ADVICE_AMONG_MANY, inputs_from, tell_of_number
+from tira_engine.core.errors import TiraError
 from tira_engine.encoders.registry import DEFAULT_ENCODER
-from tira_engine.errors import TiraError
 
 
 @plain_errors()
@@ -34,9 +34,9 @@ def embed(
 ) -> None:
     """Write one feature file a slide. Those that are there already are not made again."""
     from tira_engine.bags.options import EmbedOptions
-    from tira_engine.batch_embed import EmbedJob, embed_all
     from tira_engine.encoders.augment import Augmentation
     from tira_engine.encoders.lookup import find_encoder
+    from tira_engine.runs.embedding import EmbedJob, embed_all
 
     cluster = o.cluster_from(workers, scheduler, device)
     found = inputs_from(inputs, tile_folders)

@@ -80,11 +80,11 @@ def evaluate(
 ) -> None:
     """Metrics with bootstrap intervals, and figures. Several tables are compared in pairs."""
     from tira_engine.cohorts.scores import read_scores
+    from tira_engine.core.names import unique_name
     from tira_engine.evaluation import comparison
     from tira_engine.export.evaluation import make_way_for_evaluation, write_own_evaluation
     from tira_engine.models.card import read_model_card
     from tira_engine.models.records import OUT_OF_FOLD_FILE
-    from tira_engine.names import unique_name
 
     make_way_for_evaluation(out)
     known, models = o.labels_from(context), {}

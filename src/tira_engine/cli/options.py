@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tira_engine.cli.console import say
-from tira_engine.device_name import AUTO, using_device, wanted_device
+from tira_engine.core.device_name import AUTO, using_device, wanted_device
+from tira_engine.core.errors import TiraError
+from tira_engine.core.organs import ORGANS
 from tira_engine.encoders.registry import ENCODERS
-from tira_engine.errors import TiraError
-from tira_engine.organs import ORGANS
 
 if TYPE_CHECKING:
-    from tira_engine.cluster import Cluster
     from tira_engine.cohorts.labels import Labels
     from tira_engine.encoders.statement import StatedRecipe
+    from tira_engine.runs.cluster import Cluster
 
 
 class Precision(StrEnum):
@@ -163,7 +163,7 @@ def cluster_from(
     workers: int | None, scheduler: str | None, device: str | None = None
 ) -> "Cluster | None":
     """Where to work. A named device that does not work ends the run here, before any input."""
-    from tira_engine.cluster import Cluster
+    from tira_engine.runs.cluster import Cluster
 
     if workers and scheduler:
         raise typer.BadParameter("Give either --workers or --scheduler.")
@@ -173,7 +173,7 @@ def cluster_from(
             param_hint="--device",
         )
     if not scheduler and wanted_device() != AUTO:
-        from tira_engine.devices import best_device
+        from tira_engine.core.devices import best_device
 
         best_device()
     return Cluster(workers, scheduler) if workers or scheduler else None

@@ -8,13 +8,13 @@ import typer
 from tira_engine.cli import options as o
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
 from tira_engine.cli.inputs import ADVICE_AMONG_MANY, inputs_from, tell_of_number, tied_by
-from tira_engine.errors import TiraError, explain
+from tira_engine.core.errors import TiraError, explain
 
 if TYPE_CHECKING:
     from tira_engine.bags.inputs import Input
-    from tira_engine.batch import Outcome, PredictJob
-    from tira_engine.cluster import Cluster
     from tira_engine.prediction.result import Prediction, Score
+    from tira_engine.runs.cluster import Cluster
+    from tira_engine.runs.predicting import Outcome, PredictJob
 
 _ADVICE = {
     "no_tumor": "Give the outline with --tumor FILE.geojson.",
@@ -88,9 +88,9 @@ def predict(
     """Score slides or feature files for MSI and TMB."""
     from tira_engine.bags.inputs import beside_slides
     from tira_engine.bags.options import EmbedOptions
-    from tira_engine.batch import PredictJob
     from tira_engine.export.qupath import is_cropped_view
     from tira_engine.models.card import read_model_card
+    from tira_engine.runs.predicting import PredictJob
     from tira_engine.slides.region import read_region, read_tumor
 
     cluster = o.cluster_from(workers, scheduler, device)
@@ -132,9 +132,9 @@ def predict(
 
 def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None" = None) -> int:
     """Score the inputs with a line for each, and return how many failed."""
-    from tira_engine.batch import predict_all
     from tira_engine.export.summary import listed_in
     from tira_engine.prediction.pipeline import USUAL_SAMPLE_TILES, Watch
+    from tira_engine.runs.predicting import predict_all
 
     say(f"Model: {job.card.name}. {' '.join(job.card.summary())}")
     failures, names = 0, set()
@@ -191,14 +191,14 @@ def describe(
     device: o.Device = None,
 ) -> None:
     """Compute the descriptors from tile tables."""
+    from tira_engine.core.names import unique_name
     from tira_engine.export.tables import (
         describe_table,
         is_descriptor_table,
         table_name,
         write_rows,
     )
-    from tira_engine.names import unique_name
-    from tira_engine.own_files import make_way
+    from tira_engine.storage.own_files import make_way
 
     if out.resolve() in {table.resolve() for table in tables}:
         raise typer.BadParameter("It would overwrite one of the tables.", param_hint="--out")

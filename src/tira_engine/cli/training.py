@@ -9,8 +9,8 @@ import typer
 
 from tira_engine.cli import options as o
 from tira_engine.cli.console import plain_errors, progress_bars, say
+from tira_engine.core.errors import TiraError
 from tira_engine.encoders.registry import DEFAULT_ENCODER
-from tira_engine.errors import TiraError
 from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
 
 _PAPER = TrainSettings()
@@ -46,8 +46,8 @@ def train_tissue(
     """Train the tissue classifier from class folders, named as in NCT-CRC-HE-100K."""
     from tira_engine.bags.options import EmbedOptions
     from tira_engine.encoders.augment import Augmentation
-    from tira_engine.files import require_unused
     from tira_engine.models.folder import save_tissue_model
+    from tira_engine.storage.files import require_unused
     from tira_engine.training import tissue
 
     require_unused(out)
@@ -162,7 +162,7 @@ def train(
     """Train a fold ensemble, with the paper's settings but stricter cross-validation."""
     from tira_engine.cohorts.cases import feature_files, gather_cohort
     from tira_engine.cohorts.measurements import read_descriptors
-    from tira_engine.devices import best_device
+    from tira_engine.core.devices import best_device
     from tira_engine.evaluation.screening import read_selection
     from tira_engine.models.folder import load_tissue_model
     from tira_engine.models.records import records_file

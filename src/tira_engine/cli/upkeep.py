@@ -24,7 +24,7 @@ def cache(
 ) -> None:
     """Show where embeddings are cached and how much room they take."""
     from tira_engine import cache as store
-    from tira_engine.files import cache_dir
+    from tira_engine.storage.files import cache_dir
 
     if clear:
         store.clear()

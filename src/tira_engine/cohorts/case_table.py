@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tira_engine.bags.inputs import INPUT_SUFFIXES, Input
 from tira_engine.cohorts.labels import PATIENT_COLUMNS, SLIDE_COLUMNS, patient_id
-from tira_engine.errors import TiraError
-from tira_engine.names import as_text, as_typed
-from tira_engine.tables import is_missing, read_table
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import as_text, as_typed
+from tira_engine.tables.table import is_missing, read_table
 
 
 @dataclass(frozen=True)

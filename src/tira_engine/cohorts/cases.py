@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tira_engine.bags.inputs import find_inputs
 from tira_engine.cohorts.labels import Labels, Patient, class_counts, is_normal_tissue
-from tira_engine.errors import TiraError
-from tira_engine.names import as_typed, unnumbered
-from tira_engine.tasks import TASKS
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import as_typed, unnumbered
+from tira_engine.core.tasks import TASKS
 
 _NAMESAKES = "Files that share a name, left out until each is renamed for its patient"
 

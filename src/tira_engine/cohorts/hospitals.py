@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from tira_engine.names import key_of
-from tira_engine.tables import Table, is_missing
+from tira_engine.core.names import key_of
+from tira_engine.tables.table import Table, is_missing
 
 _SITE_NAME_COLUMN, _SITE_CODE_COLUMN = "tissue source site", "tissue source site code"
 # A spreadsheet turns the code 01 into 1 or 1.0.

@@ -9,10 +9,10 @@ import numpy as np
 
 from tira_engine.bags.inputs import INPUT_SUFFIXES
 from tira_engine.cohorts.hospitals import read_hospitals
-from tira_engine.errors import TiraError
-from tira_engine.names import as_typed, is_numbered, key_of
-from tira_engine.tables import Table, is_missing, read_table
-from tira_engine.tasks import POSITIVE_NAMES, TMB_HIGH_PER_MB
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import as_typed, is_numbered, key_of
+from tira_engine.core.tasks import POSITIVE_NAMES, TMB_HIGH_PER_MB
+from tira_engine.tables.table import Table, is_missing, read_table
 
 PATIENT_COLUMNS = (
     *("patient", "patient id", "patient identifier", "case", "case id"),

@@ -15,8 +15,8 @@ from tira_engine.cohorts.labels import (
     patient_ids,
     without_normal_tissue,
 )
-from tira_engine.errors import TiraError
-from tira_engine.tables import Table, is_missing, read_table
+from tira_engine.core.errors import TiraError
+from tira_engine.tables.table import Table, is_missing, read_table
 from tira_engine.topology.names import DESCRIPTORS, RETAINED
 
 _MMR_COLUMNS = ("mmr", "dmmr", "mmr status")

@@ -11,10 +11,10 @@ from tira_engine.cohorts.labels import (
     is_normal_tissue,
     patient_id,
 )
-from tira_engine.names import folder_key, is_numbered, key_of, unnumbered
-from tira_engine.places import file_name
+from tira_engine.core.names import folder_key, is_numbered, key_of, unnumbered
 from tira_engine.slides.readers import PICTURE_SUFFIXES
-from tira_engine.tables import Table
+from tira_engine.storage.places import file_name
+from tira_engine.tables.table import Table
 
 NAMESAKES = "Rows left out as namesakes, until `tira predict --cases` or a slide table ties them"
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.cohorts.labels import (
     PATIENT_COLUMNS,
     SLIDE_COLUMNS,
@@ -16,13 +15,14 @@ from tira_engine.cohorts.labels import (
     is_normal_tissue,
 )
 from tira_engine.cohorts.score_rows import NAMESAKES, patients_of_rows, why_unscored
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import key_of
+from tira_engine.core.notes import Note
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.card import MODEL_FILE, ModelCard, read_model_card
 from tira_engine.models.records import OUT_OF_FOLD_FILE
-from tira_engine.names import key_of
-from tira_engine.notes import Note
-from tira_engine.tables import Table, read_table
-from tira_engine.tasks import TASKS
+from tira_engine.tables.table import Table, read_table
 
 ENRICHMENT = "interface_enrichment"
 _OTHER_NAMES_OF_MSI = ("prob", "probability", "score", "msi score", "msi probability")

@@ -1,9 +1,9 @@
 """The guard against testing a model on the patients that it learnt from."""
 
 from tira_engine.cohorts.labels import labels_of
+from tira_engine.core.names import as_typed
+from tira_engine.core.notes import Note
 from tira_engine.models.card import TrainingCard
-from tira_engine.names import as_typed
-from tira_engine.notes import Note
 
 
 def training_note(training: TrainingCard, slide_name: str) -> Note | None:

@@ -5,13 +5,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from tira_engine.cache import remembered_sha256
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS, TIMM_PREFIX, EncoderSpec, WeightFile
 from tira_engine.encoders.spellings import our_name
 from tira_engine.encoders.weights import download, file_at_hand, locate_weights
-from tira_engine.errors import TiraError
-from tira_engine.progress import OnProgress, quiet
+from tira_engine.storage.cache import remembered_sha256
 
 TILE_UM_RANGE = (16.0, 4096.0)
 

@@ -7,7 +7,7 @@ from timm.layers.attention import Attention
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from tira_engine.devices import has_fast_bf16
+from tira_engine.core.devices import has_fast_bf16
 from tira_engine.encoders.int8 import Int8Linear
 from tira_engine.encoders.network import TileNetwork
 

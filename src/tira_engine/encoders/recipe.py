@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass, field
 
-from tira_engine.errors import OtherRecipeError
+from tira_engine.core.errors import OtherRecipeError
 
 UNKNOWN = "unknown"
 DEFAULT_TILE_UM = 112.0

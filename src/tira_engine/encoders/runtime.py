@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tira_engine.arrays import Floats, Pixels
-from tira_engine.devices import best_device, working_on
+from tira_engine.core.arrays import Floats, Pixels
+from tira_engine.core.devices import best_device, working_on
+from tira_engine.core.errors import TiraError
+from tira_engine.core.threads import map_ahead
 from tira_engine.encoders.network import TileNetwork, load_network
 from tira_engine.encoders.precisions import EXACT, at_precision, candidates
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.encoders.tuning import Choice, Trial, fastest_faithful, varied
-from tira_engine.errors import TiraError
-from tira_engine.threads import map_ahead
 
 _MOST_TRIAL_TILES, _FEWEST_TRIAL_TILES, _TRIAL_BATCHES = 12, 2, 4
 # A CPU's trial is cut to about this many weights times tiles, which is a second or two of fp32.

@@ -2,8 +2,8 @@
 
 import re
 
+from tira_engine.core.names import key_of
 from tira_engine.encoders.registry import ENCODERS
-from tira_engine.names import key_of
 
 # Those that differ from our name, or from the repository's, by more than case and punctuation.
 _OTHER_NAMES = {

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tira_engine.core.errors import TiraError, UnstatedRecipeError
 from tira_engine.encoders.recipe import UNKNOWN, Recipe
 from tira_engine.encoders.registry import ENCODERS, TIMM_PREFIX
 from tira_engine.encoders.spellings import our_name
-from tira_engine.errors import TiraError, UnstatedRecipeError
 
 PARTS = ("encoder", "tile_um", "input_px", "pooling", "color")
 

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from tira_engine.arrays import Floats, Pixels
+from tira_engine.core.arrays import Floats, Pixels
 from tira_engine.encoders.precisions import EXACT
-from tira_engine.files import choices_dir, write_text
+from tira_engine.storage.files import choices_dir, write_text
 
 _MIN_COSINE = 0.999
 # The error, as a share of the difference between tiles. Cosines alone would hide it behind what all

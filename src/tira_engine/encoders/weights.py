@@ -8,10 +8,10 @@ import huggingface_hub
 import huggingface_hub.constants
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, Progress, quiet
 from tira_engine.encoders.registry import EncoderSpec, WeightFile
-from tira_engine.errors import TiraError
-from tira_engine.files import sha256
-from tira_engine.progress import OnProgress, Progress, quiet
+from tira_engine.storage.files import sha256
 
 FOLDER_VARIABLE = "TIRA_ENCODER_DIR"
 

@@ -8,12 +8,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.cohorts.scores import ENRICHMENT, ScoredCohort
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
 from tira_engine.evaluation import measures
 from tira_engine.evaluation.metrics import bootstrap, weighted_auroc
-from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 Row = dict[str, object]
 Models = Mapping[str, ScoredCohort]

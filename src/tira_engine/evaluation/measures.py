@@ -6,7 +6,7 @@ Like `weighted_auroc`, those that take (R, patients) `counts` give one value for
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Flags, Floats
+from tira_engine.core.arrays import Flags, Floats
 from tira_engine.evaluation.metrics import weighted_auroc
 
 ECE_BINS, CURVE_BINS = 10, 5

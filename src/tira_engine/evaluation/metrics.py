@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats
+from tira_engine.core.arrays import Flags, Floats
 
 RESAMPLES = 10_000
 _CHUNK_ELEMENTS = 250_000

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from scipy.special import betaincinv
 
-from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.cohorts.scores import ScoredCohort
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags, Floats, Ints
+from tira_engine.core.errors import TiraError
+from tira_engine.core.organs import ORGANS
 from tira_engine.models.card import STARTER_DIR, RuleOut, read_model_card
 from tira_engine.models.folder import copy_model
-from tira_engine.organs import ORGANS
 
 MIN_POSITIVES = 20
 _CONFIDENCE = 0.95

@@ -11,9 +11,9 @@ from tira_engine.cohorts.labels import (
     without_normal_tissue,
 )
 from tira_engine.cohorts.measurements import by_patient
-from tira_engine.errors import TiraError
-from tira_engine.names import key_of
-from tira_engine.tables import read_table
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import key_of
+from tira_engine.tables.table import read_table
 from tira_engine.topology.names import DESCRIPTORS
 
 GENES = ("CD8A", "CD3E", "FOXP3", "PRF1", "PDCD1")

@@ -7,8 +7,8 @@ import pandas as pd
 
 from tira_engine.evaluation.screening import GENES
 from tira_engine.export.figures import write_evaluation
-from tira_engine.own_files import claim, csv_rows, holds, make_way
-from tira_engine.tables import write_table
+from tira_engine.storage.own_files import claim, csv_rows, holds, make_way
+from tira_engine.tables.table import write_table
 
 _ESTIMATE = ("value", "low", "high", "model", "patients")
 # By these columns, the tables of releases that recorded no hashes are known to be ours.

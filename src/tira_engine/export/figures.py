@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tira_engine.evaluation.comparison import CURVES
-from tira_engine.files import writing
-from tira_engine.tables import write_table
+from tira_engine.storage.files import writing
+from tira_engine.tables.table import write_table
 
 _GUIDE = "#777777"
 

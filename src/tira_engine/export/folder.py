@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tira_engine.errors import FullerResultError, InTheWayError, TiraError
+from tira_engine.core.errors import FullerResultError, InTheWayError, TiraError
+from tira_engine.core.names import folder_key, safe_name, unique_name, unnumbered
 from tira_engine.export.origin import Origin, place_of
 from tira_engine.export.qupath import GEOJSON_FILE, write_geojson
 from tira_engine.export.report import REPORT_FILE, write_report
@@ -21,12 +22,11 @@ from tira_engine.export.stored import (
 )
 from tira_engine.export.summary import make_way_for_tables, write_tables
 from tira_engine.export.tables import TILES_FILE, tile_frame
-from tira_engine.files import draft_of, sha256
-from tira_engine.names import folder_key, safe_name, unique_name, unnumbered
-from tira_engine.own_files import holds, locked
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.result_file import RESULT_FILE, read_result, write_result
-from tira_engine.tables import write_table
+from tira_engine.storage.files import draft_of, sha256
+from tira_engine.storage.own_files import holds, locked
+from tira_engine.tables.table import write_table
 
 # Each file, and bytes that it has held in every release. The result file says whose the others
 # are, so it is the first to come and the last to go.

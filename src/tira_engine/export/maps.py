@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
-from tira_engine.arrays import Floats, Ints
+from tira_engine.core.arrays import Floats, Ints
+from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import Flaw
-from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 INTERFACE_COLOR = "#00ffff"
 FLAW_COLORS = {

@@ -16,12 +16,12 @@ from tira_engine.bags import container
 from tira_engine.bags.bag import SlideSource, Tiling
 from tira_engine.bags.inputs import RESERVED_NAMES, Input
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.cache import content_digest, key_of
-from tira_engine.errors import TiraError
-from tira_engine.names import folder_key, unique_name, unnumbered
-from tira_engine.own_files import holds
-from tira_engine.places import place_code
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import folder_key, unique_name, unnumbered
 from tira_engine.slides.quality import Flaw
+from tira_engine.storage.cache import content_digest, key_of
+from tira_engine.storage.own_files import holds
+from tira_engine.storage.places import place_code
 
 
 class Origin(BaseModel):

@@ -10,18 +10,18 @@ import numpy as np
 from matplotlib.colors import to_rgba_array
 from PIL import Image, ImageDraw, ImageOps
 
-from tira_engine.arrays import Floats, Ints
-from tira_engine.cache import content_digest
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Floats, Ints
+from tira_engine.core.errors import SlideError
+from tira_engine.core.tissue import TISSUES
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
-from tira_engine.files import writing
 from tira_engine.prediction.result import Piece, Prediction
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.overview import read_overview
 from tira_engine.slides.quality import Flaw
 from tira_engine.slides.slide import Box, Size, Slide
-from tira_engine.tissue import TISSUES
+from tira_engine.storage.cache import content_digest
+from tira_engine.storage.files import writing
 
 _SIDE_PX = 700
 _OPACITY = 0.75

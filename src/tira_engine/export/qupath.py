@@ -15,11 +15,10 @@ import shapely
 from PIL import ImageColor
 from shapely.geometry import mapping
 
-from tira_engine.arrays import Floats, Ints
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Floats, Ints
+from tira_engine.core.errors import TiraError
+from tira_engine.core.tissue import TISSUES, TUM
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps
-from tira_engine.files import write_text
-from tira_engine.places import without_folders
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.polygons import valid_areas
@@ -32,7 +31,8 @@ from tira_engine.slides.region import (
     REGION_NAMES,
     WHOLE_SLIDE,
 )
-from tira_engine.tissue import TISSUES, TUM
+from tira_engine.storage.files import write_text
+from tira_engine.storage.places import without_folders
 
 GEOJSON_FILE = "qupath.geojson"
 Json = dict[str, Any]

@@ -11,14 +11,14 @@ from pathlib import Path
 import jinja2
 from PIL import Image
 
+from tira_engine.core.tissue import TISSUES
 from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, top_tiles
 from tira_engine.export.pictures import map_pictures, slide_of, tile_picture
-from tira_engine.files import write_text
-from tira_engine.places import without_folders
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import FLAW_LABELS
 from tira_engine.slides.slide import Slide
-from tira_engine.tissue import TISSUES
+from tira_engine.storage.files import write_text
+from tira_engine.storage.places import without_folders
 from tira_engine.topology.names import MEASURES
 
 REPORT_FILE = "report.html"

@@ -6,6 +6,7 @@ They are made from the folder alone, so they say the same whichever run writes t
 from collections.abc import Sequence
 from pathlib import Path
 
+from tira_engine.core.names import folder_key
 from tira_engine.export.patients import PATIENTS_FILE, patient_rows
 from tira_engine.export.stored import Stored, read_failures, stored_results
 from tira_engine.export.tables import (
@@ -16,11 +17,10 @@ from tira_engine.export.tables import (
     score_row,
     write_rows,
 )
-from tira_engine.files import draft_of
-from tira_engine.names import folder_key
-from tira_engine.own_files import claim, csv_rows, is_claimed, make_way
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
-from tira_engine.tables import read_table
+from tira_engine.storage.files import draft_of
+from tira_engine.storage.own_files import claim, csv_rows, is_claimed, make_way
+from tira_engine.tables.table import read_table
 
 _BLANK = Prediction("", Status.OK, ModelStamp("", "", ()))
 _COLUMNS = {SCORES_FILE: list(score_row(_BLANK)), DESCRIPTORS_FILE: list(descriptor_row(_BLANK))}

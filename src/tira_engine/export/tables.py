@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Flags, Floats
-from tira_engine.errors import TiraError
-from tira_engine.own_files import csv_rows
-from tira_engine.places import file_name, without_folders
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.tasks import TASKS
+from tira_engine.core.tissue import CODES
 from tira_engine.prediction.result import Prediction, Score
-from tira_engine.tables import Table, read_table, write_table
-from tira_engine.tasks import TASKS
-from tira_engine.tissue import CODES
+from tira_engine.storage.own_files import csv_rows
+from tira_engine.storage.places import file_name, without_folders
+from tira_engine.tables.table import Table, read_table, write_table
 from tira_engine.topology.descriptors import describe_part, interface_measures_of_part
 from tira_engine.topology.names import MEASURES
 

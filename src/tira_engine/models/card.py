@@ -16,15 +16,15 @@ from pydantic import (
 )
 from pydantic_core import from_json
 
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
+from tira_engine.core.organs import known_organ
+from tira_engine.core.tasks import POSITIVE_NAMES
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
 from tira_engine.encoders.statement import StatedRecipe, as_read_today
-from tira_engine.errors import TiraError
 from tira_engine.models.records import FILE_SEPARATOR, find_records, is_public
 from tira_engine.models.withdrawn import OLD_STARTER_ID
-from tira_engine.notes import Note
-from tira_engine.organs import known_organ
-from tira_engine.tasks import POSITIVE_NAMES
 from tira_engine.topology.names import DESCRIPTORS
 
 FORMAT_VERSION = 4

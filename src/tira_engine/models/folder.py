@@ -13,9 +13,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
+from tira_engine.core.errors import TiraError
 from tira_engine.encoders.recipe import Recipe
-from tira_engine.errors import TiraError
-from tira_engine.files import require_unused, sha256, write_text, writing
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.card import (
     FORMAT_VERSION,
@@ -40,6 +39,7 @@ from tira_engine.models.records import (
     write_records,
 )
 from tira_engine.models.tissue_classifier import TissueClassifier
+from tira_engine.storage.files import require_unused, sha256, write_text, writing
 
 _TISSUE, _ADAPTER = "tissue.safetensors", "adapter.safetensors"
 Net = TypeVar("Net", bound=nn.Module)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 from tira_engine.models.baselines.cascade import Cascade
 from tira_engine.models.baselines.clam import Clam
 from tira_engine.models.baselines.ilra import Ilra

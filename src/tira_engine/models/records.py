@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tira_engine.errors import TiraError
-from tira_engine.tables import read_table, write_table
+from tira_engine.core.errors import TiraError
+from tira_engine.tables.table import read_table, write_table
 
 OUT_OF_FOLD_FILE = "out_of_fold.csv"
 # Parts the names in the column `files`, since no file's name can hold it.

@@ -6,7 +6,7 @@ nothing to do with it, so the two correlate by chance alone: by about 1 / sqrt(w
 
 import numpy as np
 
-from tira_engine.arrays import Floats
+from tira_engine.core.arrays import Floats
 
 _CHANCE_LIMIT = 3.0
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.adapter import BIOLOGY_WIDTH
 from tira_engine.models.mil import MilNetwork, Pooled, head_drops, weighted_sum
-from tira_engine.tasks import TASKS
 
 STREAM_WIDTH = 256
 

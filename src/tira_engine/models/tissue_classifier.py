@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tira_engine.arrays import Floats
-from tira_engine.tissue import CODES
+from tira_engine.core.arrays import Floats
+from tira_engine.core.tissue import CODES
 
 FAMILIAR_AXES = 128
 

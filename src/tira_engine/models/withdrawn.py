@@ -3,7 +3,7 @@
 It took inflamed mucosa for tumor, so whatever comes from its weights is marked.
 """
 
-from tira_engine.notes import Note
+from tira_engine.core.notes import Note
 
 OLD_STARTER_ID = "643d8e3b"
 OLD_STARTER_NOTE = Note(

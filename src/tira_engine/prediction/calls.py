@@ -6,8 +6,8 @@ The organ changes no score. So it can be applied to a finished result, without t
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tira_engine.notes import Note
-from tira_engine.organs import is_zero_shot, known_organ
+from tira_engine.core.notes import Note
+from tira_engine.core.organs import is_zero_shot, known_organ
 from tira_engine.prediction.result import Prediction
 
 # The notes that are written here, and so are written again when the organ changes.

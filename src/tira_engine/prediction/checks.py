@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tira_engine.arrays import Ints
 from tira_engine.bags.bag import Bag, Tiling
+from tira_engine.core.arrays import Ints
+from tira_engine.core.notes import Note
 from tira_engine.models.folder import Model
 from tira_engine.models.signature import bears
-from tira_engine.notes import Note
 from tira_engine.slides.quality import FLAW_LABELS
 
 _JUDGED_TILES, _FEWEST_FOR_SCALE = 2048, 16

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from tira_engine.arrays import Flags, Floats
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.tissue import CODES
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import Model
-from tira_engine.tissue import CODES
 
 _CHUNK_TILES = 4096
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tira_engine.arrays import Flags
 from tira_engine.bags.bag import Bag
+from tira_engine.core.arrays import Flags
+from tira_engine.core.notes import Note
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.folder import Model
-from tira_engine.notes import Note
 from tira_engine.prediction.ensemble import run_ensemble
 from tira_engine.prediction.result import Piece, Score
-from tira_engine.tasks import TASKS
 from tira_engine.topology.microarray import is_microarray
 from tira_engine.topology.pieces import Layout
 

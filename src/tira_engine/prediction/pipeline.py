@@ -11,15 +11,15 @@ from tira_engine.bags.bag import Bag
 from tira_engine.bags.from_slide import SlideEmbedding
 from tira_engine.bags.inputs import Input, embed_with, stored_bag
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.core.errors import CancelledError, NotAssessableError, note_of
+from tira_engine.core.organs import known_organ
+from tira_engine.core.progress import OnProgress, Progress, quiet
 from tira_engine.encoders.lookup import encoder_for
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.errors import CancelledError, NotAssessableError, note_of
 from tira_engine.models.folder import Model, load_model
-from tira_engine.organs import known_organ
 from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
 from tira_engine.prediction.scoring import score_bag
-from tira_engine.progress import OnProgress, Progress, quiet
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.region import Region
 

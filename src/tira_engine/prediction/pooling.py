@@ -10,17 +10,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.subset import held_by
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.notes import Note
+from tira_engine.core.tissue import MUC, TUM
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import Model
-from tira_engine.notes import Note
 from tira_engine.prediction.ensemble import pooled_tiles
 from tira_engine.prediction.sampling import MIN_POOLED_FIELDS
 from tira_engine.prediction.tumor import Tumor, find_tumor
 from tira_engine.slides.region import Region
-from tira_engine.tissue import MUC, TUM
 
 _SPARSE_TUMOR_SHARE = 0.03
 _MUCH = 0.1

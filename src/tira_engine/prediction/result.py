@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Tiling
-from tira_engine.errors import note_of
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import note_of
+from tira_engine.core.notes import Note
+from tira_engine.core.tasks import POSITIVE_NAMES
 from tira_engine.models.card import ModelCard
 from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
-from tira_engine.notes import Note
 from tira_engine.prediction.sampling import SETTLED_FROM_TILES, SETTLED_WITHIN
 from tira_engine.slides.region import Region
-from tira_engine.tasks import POSITIVE_NAMES
 
 
 class Status(StrEnum):

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tira_engine.bags import container
-from tira_engine.notes import Note
-from tira_engine.places import coded, decoded
+from tira_engine.core.notes import Note
 from tira_engine.prediction.result import ModelStamp, Piece, Prediction, Score, Status, TileMaps
 from tira_engine.slides.region import restored_region, stored_region
+from tira_engine.storage.places import coded, decoded
 
 RESULT_FILE = "result.h5"
 _KIND = "result"

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit, stdtrit
 
-from tira_engine.arrays import Floats, Ints
+from tira_engine.core.arrays import Floats, Ints
 
 SETTLED_WITHIN = 0.05
 # A small sample's interval is narrowest just when it has missed the tiles that matter most.

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.subset import on_plane_of
 from tira_engine.cohorts.trained_on import training_note
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.folder import Model
-from tira_engine.notes import Note
 from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.checks import bag_notes, unfamiliarity
 from tira_engine.prediction.ensemble import EnsembleOutput, run_ensemble
@@ -20,7 +21,6 @@ from tira_engine.prediction.pooling import Pooling, choose_tiles
 from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
 from tira_engine.prediction.sampling import sampling_interval
 from tira_engine.slides.region import Region
-from tira_engine.tasks import TASKS
 from tira_engine.topology.descriptors import (
     describe_part,
     interface_measures,

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.bags.bag import Bag
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.tissue import CODES, MUC, TUM
 from tira_engine.models.folder import TissueModel
-from tira_engine.tissue import CODES, MUC, TUM
 from tira_engine.topology.adjacency import Adjacency
 
 _LIKELY = 0.5

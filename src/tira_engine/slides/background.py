@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats, Pixels
+from tira_engine.core.arrays import Flags, Floats, Pixels
 from tira_engine.slides.filters import dilated, opened
 from tira_engine.slides.overview import Overview
 from tira_engine.slides.slide import Box

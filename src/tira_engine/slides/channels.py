@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from PIL import Image
 
-from tira_engine.arrays import Pixels
+from tira_engine.core.arrays import Pixels
 from tira_engine.slides.slide import on_white
 from tira_engine.slides.unsupported import unsupported
 

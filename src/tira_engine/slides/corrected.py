@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageCms
 
-from tira_engine.arrays import Pixels
+from tira_engine.core.arrays import Pixels
 from tira_engine.slides.resolution import MAX_ASPECT, SAME_SHARE
 from tira_engine.slides.slide import Box, Edges, Size, Slide, rescaled
 

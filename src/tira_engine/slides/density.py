@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from tira_engine.arrays import Floats, Pixels
+from tira_engine.core.arrays import Floats, Pixels
 
 SMALL_PX = 56
 _PATCHES_ACROSS, _COVERED_PATCHES = 4, 4

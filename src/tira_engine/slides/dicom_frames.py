@@ -6,7 +6,7 @@ from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tira_engine.errors import SlideError
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.damage import require_sound_stream
 from tira_engine.slides.dicom import header_of_level
 from tira_engine.slides.slide import Box, Size

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tira_engine.arrays import Ints, Pixels
+from tira_engine.core.arrays import Ints, Pixels
 
 
 def cells_of(field: Ints, across: int) -> Ints:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 from scipy import ndimage
 
-from tira_engine.errors import SlideError
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.channels import Encoding
 from tira_engine.slides.slide import Box, rescaled
 from tira_engine.slides.stored_level import StoredLevel

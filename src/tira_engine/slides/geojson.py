@@ -13,7 +13,7 @@ import numpy as np
 import shapely
 from shapely.geometry import shape
 
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 from tira_engine.slides.polygons import valid_areas
 
 MAX_GEOJSON_BYTES = 256 * 2**20

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Floats, Ints, Pixels
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Floats, Ints, Pixels
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.slide import Box, Size, Slide
 
 MAX_CELLS = 4_000_000

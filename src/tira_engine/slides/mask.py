@@ -10,12 +10,12 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from tira_engine.arrays import Flags, Floats, Ints, Pixels
+from tira_engine.core.arrays import Flags, Floats, Ints, Pixels
+from tira_engine.core.threads import map_ahead
 from tira_engine.slides.background import MIN_SHADE, Background, is_padding_color, with_rim
 from tira_engine.slides.filters import dilated, eroded, opened, over_windows
 from tira_engine.slides.overview import Overview
 from tira_engine.slides.slide import Box
-from tira_engine.threads import map_ahead
 
 OVERVIEW_MPP = 8.0
 _MIN_COVER = 0.4

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tira_engine.errors import SlideError, TiraError
+from tira_engine.core.errors import SlideError, TiraError
 from tira_engine.slides.corrected import corrected
 from tira_engine.slides.readers import is_slide, named_slide, reader_of
 from tira_engine.slides.slide import Slide

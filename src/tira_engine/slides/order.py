@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tira_engine.arrays import Ints
+from tira_engine.core.arrays import Ints
 from tira_engine.slides.fields import fields_of, places_in_field
 
 _GOLDEN = (5**0.5 - 1) / 2

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Pixels
-from tira_engine.errors import SlideError
-from tira_engine.progress import OnProgress, quiet, track
+from tira_engine.core.arrays import Flags, Pixels
+from tira_engine.core.errors import SlideError
+from tira_engine.core.progress import OnProgress, quiet, track
+from tira_engine.core.threads import map_ahead
 from tira_engine.slides.grid import Grid, read_tile
 from tira_engine.slides.slide import Box, Size, Slide, assemble
-from tira_engine.threads import map_ahead
 
 # The side of a block in the pixels of the level that is read, and at most in the overview's.
 _READ_PX, _BLOCK_PX = 2048, 1024

@@ -7,8 +7,8 @@ from typing import IO, Self
 
 from PIL import Image
 
-from tira_engine.arrays import Pixels
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Pixels
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.slide import Box, Size, Slide, on_white
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import shapely
 
-from tira_engine.arrays import Floats
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Floats
+from tira_engine.core.errors import TiraError
 
 # Repairing takes time in step with the crossings, and 5,000 vertices can make millions of them.
 # An outline drawn with an unsteady hand has fewer crossings than vertices, so those come on top.

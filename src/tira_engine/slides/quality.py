@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 from PIL import Image
 
-from tira_engine.arrays import Floats, Pixels
+from tira_engine.core.arrays import Floats, Pixels
 from tira_engine.slides.density import SMALL_PX, Density, Staining
 from tira_engine.slides.filters import dilated
 

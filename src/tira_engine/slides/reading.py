@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from tira_engine.notes import Note
+from tira_engine.core.notes import Note
 from tira_engine.slides.resolution import Resolution
 
 SQUARE = (1.0, 1.0)

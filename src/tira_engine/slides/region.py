@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from tira_engine.arrays import Flags, Floats
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import TiraError
 from tira_engine.slides.geojson import Area, read_areas
 
 # The annotations that we export. The names of our own findings begin with a prefix. The others

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tira_engine.errors import ResolutionError
+from tira_engine.core.errors import ResolutionError
 
 FINEST_MPP = 0.02
 COARSEST_MPP = 100.0

@@ -9,8 +9,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from tira_engine.arrays import Pixels
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Pixels
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.channels import Encoding
 from tira_engine.slides.focus import sharpest_plane
 from tira_engine.slides.reading import Reading

@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from tira_engine.arrays import Pixels
+from tira_engine.core.arrays import Pixels
 from tira_engine.slides.reading import Reading
 from tira_engine.slides.resolution import RecordedResolution
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Ints
+from tira_engine.core.arrays import Flags, Ints
 from tira_engine.slides.channels import EXPORT_AS_RGB, Samples
 from tira_engine.slides.slide import Box, Size
 from tira_engine.slides.unsupported import unsupported

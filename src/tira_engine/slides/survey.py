@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tira_engine.arrays import Floats, Ints, Pixels
-from tira_engine.errors import NotAssessableError
-from tira_engine.progress import OnProgress, quiet
+from tira_engine.core.arrays import Floats, Ints, Pixels
+from tira_engine.core.errors import NotAssessableError
+from tira_engine.core.progress import OnProgress, quiet
+from tira_engine.core.threads import map_ahead
 from tira_engine.slides.background import Background, sampled_patches
 from tira_engine.slides.density import Density, Staining
 from tira_engine.slides.grid import Grid
@@ -18,7 +19,6 @@ from tira_engine.slides.overview import Overview, read_overview
 from tira_engine.slides.quality import Flaw, flaw_of, lighting_problem, stain_problem
 from tira_engine.slides.slide import Slide
 from tira_engine.slides.tiles import TileReader
-from tira_engine.threads import map_ahead
 
 _SAMPLED_TILES = 64
 _MAX_BLURRED_SHARE = 0.75

@@ -10,8 +10,8 @@ import numpy as np
 import simplejpeg
 import tifffile
 
-from tira_engine.arrays import Flags, Ints
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Flags, Ints
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.channels import EXPORT_AS_RGB, Samples
 from tira_engine.slides.damage import require_sound_stream
 from tira_engine.slides.slide import Box, Size

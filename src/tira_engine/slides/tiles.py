@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Ints, Pixels
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Ints, Pixels
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.background import without_fill
 from tira_engine.slides.density import Staining
 from tira_engine.slides.fields import cells_of, joined, split

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NoReturn
 
-from tira_engine.errors import SlideError
+from tira_engine.core.errors import SlideError
 
 _EXPORT = "Export it from the scanner's software as SVS or pyramidal OME-TIFF, at full resolution."
 _BIO_FORMATS = (

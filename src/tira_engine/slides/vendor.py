@@ -10,8 +10,8 @@ import numpy as np
 import openslide
 import tifffile
 
-from tira_engine.arrays import Pixels
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Pixels
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.dicom import files_of_slide, is_dicom, require_true_colors
 from tira_engine.slides.dicom_frames import jpeg_2000_frames
 from tira_engine.slides.resolution import RecordedResolution

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tira_engine.arrays import Flags
-from tira_engine.errors import SlideError
+from tira_engine.core.arrays import Flags
+from tira_engine.core.errors import SlideError
 from tira_engine.slides.channels import Samples
 from tira_engine.slides.slide import Size
 from tira_engine.slides.stored_level import MAX_SEGMENT_PIXELS, StoredLevel

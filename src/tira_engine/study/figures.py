@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from tira_engine.bags.placement import in_pixels
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.scores import ENRICHMENT
+from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
 from tira_engine.evaluation.comparison import CURVES, curve_points
 from tira_engine.export.figures import curve_figure
 from tira_engine.export.maps import INTERFACE_COLOR, heatmaps, outline_px
@@ -20,7 +21,6 @@ from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.scoring import score_bag
 from tira_engine.study.results import NAMES, Results
 from tira_engine.study.runs import PAIR, Run
-from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from tira_engine.cohorts.cases import Cohort, gather_cohort
 from tira_engine.cohorts.labels import Labels, labels_of, read_labels
 from tira_engine.cohorts.measurements import read_descriptors
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, track
 from tira_engine.evaluation.screening import read_selection
 from tira_engine.models.folder import load_tissue_model
-from tira_engine.progress import OnProgress, track
 from tira_engine.study.plan import Plan
 from tira_engine.training.data import TrainingData
 

@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from tira_engine.cohorts.labels import LabelOptions
+from tira_engine.core.errors import TiraError
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.errors import TiraError
 from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
 
 RANDOM_REFERENCE = "random-reference"

@@ -8,13 +8,13 @@ import pandas as pd
 
 from tira_engine.export.figures import write_figure
 from tira_engine.export.report import REPORT_FILE, TEMPLATES
-from tira_engine.files import write_text
 from tira_engine.models.card import read_model_card
-from tira_engine.own_files import claim, csv_rows, holds, make_way
+from tira_engine.storage.files import write_text
+from tira_engine.storage.own_files import claim, csv_rows, holds, make_way
 from tira_engine.study.figures import StudyFigure
 from tira_engine.study.results import NAMES, Results
 from tira_engine.study.tables import StudyTable
-from tira_engine.tables import write_table
+from tira_engine.tables.table import write_table
 
 _SHOUTED = {"msi": "MSI", "tmb": "TMB", "ece": "ECE", "brier": "Brier"}
 Grid = list[list[str]]

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from tira_engine.cluster import Cluster, run_each
-from tira_engine.errors import TiraError
-from tira_engine.progress import OnProgress, quiet
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, quiet
+from tira_engine.runs.cluster import Cluster, run_each
 from tira_engine.study.figures import study_figures
 from tira_engine.study.inputs import Inputs
 from tira_engine.study.plan import read_plan

@@ -8,17 +8,17 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock
 
-from tira_engine.cache import key_of
 from tira_engine.cohorts.cases import Case, Cohort
+from tira_engine.core.names import safe_name
+from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.models.card import MODEL_FILE
 from tira_engine.models.folder import Model, load_model
 from tira_engine.models.records import OUT_OF_FOLD_FILE, records_file
-from tira_engine.names import safe_name
-from tira_engine.progress import OnProgress, quiet
+from tira_engine.storage.cache import key_of
 from tira_engine.study.inputs import Inputs, Transfer
 from tira_engine.study.plan import RANDOM_REFERENCE, Plan
 from tira_engine.study.scoring import score_cases
-from tira_engine.tables import write_table
+from tira_engine.tables.table import write_table
 from tira_engine.training.data import TrainingData
 from tira_engine.training.ensemble import train
 from tira_engine.training.settings import TrainSettings

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Flags
 from tira_engine.bags.bag import Bag
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.scores import ENRICHMENT
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, track
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.folder import Model
 from tira_engine.models.signature import bears
 from tira_engine.prediction.ensemble import pooled_tiles, run_ensemble
-from tira_engine.progress import OnProgress, track
-from tira_engine.tasks import TASKS
 from tira_engine.topology.descriptors import describe_bag, interface_measures
 from tira_engine.training.data import TrainingData
 from tira_engine.training.settings import TrainSettings

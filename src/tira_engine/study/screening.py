@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pandas as pd
 
-from tira_engine.cache import key_of
 from tira_engine.cohorts.labels import labels_of
 from tira_engine.cohorts.measurements import read_descriptors
+from tira_engine.core.names import safe_name
+from tira_engine.core.progress import OnProgress, track
 from tira_engine.evaluation.screening import correlate, read_expression
-from tira_engine.names import safe_name
-from tira_engine.progress import OnProgress, track
+from tira_engine.storage.cache import key_of
 from tira_engine.study.inputs import Inputs
 from tira_engine.study.plan import Plan
 from tira_engine.study.runs import file_stamps
 from tira_engine.study.tables import StudyTable
-from tira_engine.tables import write_table
+from tira_engine.tables.table import write_table
 from tira_engine.topology.names import DESCRIPTORS
 from tira_engine.training.data import TrainingData
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse, spatial
 from scipy.sparse.csgraph import connected_components
 
-from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.bags.bag import Bag
+from tira_engine.core.arrays import Flags, Floats, Ints
 
 # In tile sides. It takes in the eight tiles around one, also off a strict lattice.
 _REACH = 1.5

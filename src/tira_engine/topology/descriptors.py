@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.bags.bag import Bag
-from tira_engine.tissue import LYM, STR, TUM
+from tira_engine.core.arrays import Flags, Floats, Ints
+from tira_engine.core.tissue import LYM, STR, TUM
 from tira_engine.topology.names import DESCRIPTORS
 from tira_engine.topology.neighbors import closer_than, dbscan_counts, neighbor_means, unit_square
 from tira_engine.topology.pieces import Layout

@@ -6,7 +6,7 @@ Cores are punched, so they are round and of one size, and they are set in rows a
 import numpy as np
 from scipy.spatial import KDTree
 
-from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.core.arrays import Flags, Floats, Ints
 from tira_engine.topology.pieces import Layout
 
 _CORE_UM = (400, 5500)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from tira_engine.arrays import Flags, Floats, Ints
+from tira_engine.core.arrays import Flags, Floats, Ints
 
 # Distances that are equal on paper differ in their last bits; this absorbs the difference.
 _ROUNDING = 1e-12

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.bags.bag import Bag
+from tira_engine.core.arrays import Flags, Floats, Ints
 from tira_engine.topology.adjacency import in_tile_sides, joined_within
 
 # Pieces with less glass than this between them came apart from one section.

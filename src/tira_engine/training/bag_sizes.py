@@ -10,8 +10,8 @@ import numpy as np
 from scipy.stats import mannwhitneyu, rankdata
 
 from tira_engine.cohorts.labels import Patient
+from tira_engine.core.notes import Note
 from tira_engine.evaluation.metrics import auroc
-from tira_engine.notes import Note
 
 _SIGNIFICANCE = 0.01
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tira_engine.arrays import Flags, Floats
 from tira_engine.cohorts.labels import Patient
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Flags, Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
+from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
 from tira_engine.evaluation.metrics import auroc
-from tira_engine.notes import Note
-from tira_engine.tasks import POSITIVE_NAMES, TASKS
 
 # A finding is taken for real if chance alone gives it once in this many cohorts.
 _RARE = 10_000

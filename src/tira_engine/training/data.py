@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.feature_file import read_bag
-from tira_engine.cache import key_of
 from tira_engine.cohorts.cases import Case, Cohort
+from tira_engine.core.arrays import Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.organs import known_organ
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.errors import TiraError
 from tira_engine.models.card import STARTER_DIR, read_model_card
 from tira_engine.models.folder import TissueModel, load_tissue_model
-from tira_engine.organs import known_organ
+from tira_engine.storage.cache import key_of
 from tira_engine.training.samples import patient_descriptors
 from tira_engine.training.settings import TrainSettings
 

@@ -14,10 +14,12 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from tira_engine.arrays import Floats, Ints
-from tira_engine.devices import seeded
-from tira_engine.errors import TiraError
-from tira_engine.files import require_unused
+from tira_engine.core.arrays import Floats, Ints
+from tira_engine.core.devices import seeded
+from tira_engine.core.errors import TiraError
+from tira_engine.core.organs import organs_of
+from tira_engine.core.progress import OnProgress, quiet, track
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import (
@@ -31,9 +33,7 @@ from tira_engine.models.folder import (
 from tira_engine.models.methods import build_network
 from tira_engine.models.mil import MilNetwork
 from tira_engine.models.records import require_room_for_records
-from tira_engine.organs import organs_of
-from tira_engine.progress import OnProgress, quiet, track
-from tira_engine.tasks import TASKS
+from tira_engine.storage.files import require_unused
 from tira_engine.training.bag_sizes import matched_sizes
 from tira_engine.training.data import TrainingData
 from tira_engine.training.records import out_of_fold, task_cards, training_card

@@ -7,19 +7,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tira_engine import cache
-from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.bags.feature_file import read_bag
 from tira_engine.bags.from_tiles import embed_tile_images, tile_images, visible_in
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.bags.subset import restrict
 from tira_engine.bags.tile_image import AnyPath
+from tira_engine.core.arrays import Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, Progress, quiet
+from tira_engine.core.tissue import CODES, LYM, STR, TUM
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import TiraError
-from tira_engine.progress import OnProgress, Progress, quiet
-from tira_engine.tissue import CODES, LYM, STR, TUM
+from tira_engine.storage import cache
 from tira_engine.training.magnification import embed_mosaics
 
 ADENOMA = "ADE"

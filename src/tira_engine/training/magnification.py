@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from tira_engine.arrays import Floats, Pixels
 from tira_engine.bags.options import EmbedOptions, open_encoder
 from tira_engine.bags.tile_image import AnyPath, TileImage
 from tira_engine.bags.views import Fields, embed_all
+from tira_engine.core.arrays import Floats, Pixels
+from tira_engine.core.progress import OnProgress
 from tira_engine.encoders.augment import random_view, turned
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.models.tissue_classifier import TissueClassifier
-from tira_engine.progress import OnProgress
 
 _MOST_MOSAICS = 1600
 _MOST_ACROSS = 4

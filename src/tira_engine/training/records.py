@@ -8,14 +8,14 @@ from importlib.metadata import version
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Flags, Floats, Ints
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.labels import Patient
+from tira_engine.core.arrays import Flags, Floats, Ints
+from tira_engine.core.tasks import TASKS
 from tira_engine.evaluation.metrics import auroc_interval, best_threshold
 from tira_engine.evaluation.rule_out import threshold_for_sensitivity
 from tira_engine.models.card import ModelCard, TaskCard, TrainingCard
 from tira_engine.models.records import FILE_SEPARATOR
-from tira_engine.tasks import TASKS
 from tira_engine.training.checks import labelled
 from tira_engine.training.survey import Survey
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tira_engine.arrays import Flags
 from tira_engine.cohorts.labels import Patient
-from tira_engine.errors import TiraError
-from tira_engine.notes import Note
+from tira_engine.core.arrays import Flags
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.training.settings import PAPER_REFERENCE, TrainSettings
 
 # With fewer patients on either side, the direction is that of those patients, not of a cohort.

@@ -5,9 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from tira_engine.arrays import Floats
 from tira_engine.bags.bag import Bag
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Floats
+from tira_engine.core.errors import TiraError
 from tira_engine.models.folder import TissueModel
 from tira_engine.topology.descriptors import describe, describe_bag
 from tira_engine.training.stage1 import Sample, Subset

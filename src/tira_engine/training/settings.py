@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tira_engine.errors import TiraError
-from tira_engine.tissue import CODES
+from tira_engine.core.errors import TiraError
+from tira_engine.core.tissue import CODES
 from tira_engine.topology.names import RETAINED
 
 # The reference that is used when none is named, if the source has such a cohort.

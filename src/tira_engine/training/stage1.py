@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tira_engine.arrays import Floats
-from tira_engine.devices import seeded
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Floats
+from tira_engine.core.devices import seeded
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, quiet, track
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import finished
-from tira_engine.progress import OnProgress, quiet, track
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.steadying import Variation, fit_steadying
 

@@ -10,15 +10,15 @@ import torch
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from torch import Tensor
 
-from tira_engine.arrays import Floats, Ints
 from tira_engine.cohorts.labels import Patient
-from tira_engine.devices import best_device, has_fast_bf16, working_on
-from tira_engine.errors import TiraError
+from tira_engine.core.arrays import Floats, Ints
+from tira_engine.core.devices import best_device, has_fast_bf16, working_on
+from tira_engine.core.errors import TiraError
+from tira_engine.core.progress import OnProgress, Progress
+from tira_engine.core.tasks import TASKS
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.folder import finished
 from tira_engine.models.mil import MilNetwork
-from tira_engine.progress import OnProgress, Progress
-from tira_engine.tasks import TASKS
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.store import BagStore
 

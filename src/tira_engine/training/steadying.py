@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from tira_engine.arrays import Floats
+from tira_engine.core.arrays import Floats
 from tira_engine.models.adapter import Adapter
 from tira_engine.training.store import PooledTiles, seeded_draw
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tira_engine.arrays import Floats, Ints
 from tira_engine.bags.bag import Bag
+from tira_engine.core.arrays import Floats, Ints
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import TissueModel
 from tira_engine.prediction.ensemble import pooled_tiles

@@ -7,11 +7,11 @@ import numpy as np
 
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.labels import Patient
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
+from tira_engine.core.progress import OnProgress, track
 from tira_engine.models.card import ForeignCard
 from tira_engine.models.signature import signature_of
-from tira_engine.notes import Note
-from tira_engine.progress import OnProgress, track
 from tira_engine.training.bag_sizes import telling_sizes
 from tira_engine.training.checks import unlearnable_tmb, usable_targets
 from tira_engine.training.data import TrainingData

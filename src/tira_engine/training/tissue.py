@@ -12,14 +12,14 @@ from torch import Tensor
 
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.devices import seeded
+from tira_engine.core.devices import seeded
+from tira_engine.core.progress import OnProgress, quiet, track
+from tira_engine.core.tissue import CODES, TUM
 from tira_engine.encoders.registry import DEFAULT_ENCODER
 from tira_engine.models.card import TissueCard
 from tira_engine.models.folder import TissueModel, finished
 from tira_engine.models.mil import masked_bce
 from tira_engine.models.tissue_classifier import TissueClassifier
-from tira_engine.progress import OnProgress, quiet, track
-from tira_engine.tissue import CODES, TUM
 from tira_engine.training.examples import ADENOMA, Examples, classes_of, embed_examples
 from tira_engine.training.magnification import fit_probe
 

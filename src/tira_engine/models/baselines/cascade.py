@@ -7,9 +7,9 @@ size here is the authors', so its results cannot be compared with the paper's Ca
 import torch
 from torch import Tensor, nn
 
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.baselines.gated import GatedAttention
 from tira_engine.models.mil import MilNetwork, Pooled, masked_bce, weighted_sum
-from tira_engine.tasks import TASKS
 
 _WIDTH = 256
 _FEWEST_KEPT = 16

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.baselines.gated import GatedAttention
 from tira_engine.models.mil import MilNetwork, Pooled, head_drops, masked_bce, weighted_sum
-from tira_engine.tasks import TASKS
 
 _WIDTH = 512
 _PSEUDO_LABELLED = 8

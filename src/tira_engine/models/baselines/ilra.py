@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from tira_engine.core.tasks import TASKS
 from tira_engine.models.mil import MilNetwork, Pooled
-from tira_engine.tasks import TASKS
 
 _WIDTH, _HEADS, _RANK = 256, 8, 64
 

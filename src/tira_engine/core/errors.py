@@ -3,7 +3,7 @@
 import errno
 from pathlib import Path
 
-from tira_engine.notes import Note
+from tira_engine.core.notes import Note
 
 _ADVICE = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and run it again."),

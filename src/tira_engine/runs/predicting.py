@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.cluster import Cluster, run_each
-from tira_engine.errors import FullerResultError, InTheWayError, TiraError
+from tira_engine.core.errors import FullerResultError, InTheWayError, TiraError
+from tira_engine.core.names import folder_key
 from tira_engine.export import folder
 from tira_engine.export.origin import Origin, is_lasting, named_for_folder, work_key
 from tira_engine.export.stored import (
@@ -26,11 +26,11 @@ from tira_engine.export.summary import make_way_for_tables, write_tables
 from tira_engine.export.tables import SCORES_FILE
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import Model, model_of
-from tira_engine.names import folder_key
-from tira_engine.own_files import locked
 from tira_engine.prediction.pipeline import Watch, predict
 from tira_engine.prediction.result import Prediction, Status, TileMaps, failure
+from tira_engine.runs.cluster import Cluster, run_each
 from tira_engine.slides.region import Region
+from tira_engine.storage.own_files import locked
 
 # In a folder of thousands, the tables wait this many times their own cost.
 _SUMMARY_SPACING = 20

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 
 ORGANS = ("colorectal", "gastric", "endometrial", "other")
 _TCGA_ORGANS = {

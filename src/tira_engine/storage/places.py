@@ -11,7 +11,7 @@ import re
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from tira_engine.files import data_dir, writing
+from tira_engine.storage.files import data_dir, writing
 
 _CODED = re.compile(r"(place-[0-9a-f]{24})/([^/]*)")
 _PATH_START = re.compile(r"""(?<![^\s'"(\[=])(?:/|[A-Za-z]:[\\/]|\\\\)(?=\S)""")

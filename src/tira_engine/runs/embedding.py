@@ -9,9 +9,10 @@ from tira_engine.bags.bag import Bag
 from tira_engine.bags.feature_file import read_bag, write_bag
 from tira_engine.bags.inputs import Input, embed_with
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.cluster import Cluster, run_each
+from tira_engine.core.errors import DamagedFileError, FullerResultError, InTheWayError, TiraError
+from tira_engine.core.names import folder_key, safe_name, unique_name, unnumbered
+from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.errors import DamagedFileError, FullerResultError, InTheWayError, TiraError
 from tira_engine.export.origin import (
     Origin,
     is_lasting,
@@ -20,9 +21,8 @@ from tira_engine.export.origin import (
     slide_of_features,
     work_key,
 )
-from tira_engine.names import folder_key, safe_name, unique_name, unnumbered
-from tira_engine.own_files import locked
-from tira_engine.progress import OnProgress, quiet
+from tira_engine.runs.cluster import Cluster, run_each
+from tira_engine.storage.own_files import locked
 
 
 @dataclass(frozen=True)

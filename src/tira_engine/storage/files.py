@@ -13,7 +13,7 @@ from pathlib import Path
 import platformdirs
 import psutil
 
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 
 # A draft names its machine and process, so that no other run takes it for abandoned.
 _DRAFT_PREFIX = f".tira-{zlib.crc32(platform.node().encode()):08x}-"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tira_engine.errors import TiraError
+from tira_engine.core.errors import TiraError
 
 DEVICE_VARIABLE = "TIRA_DEVICE"
 AUTO = "auto"

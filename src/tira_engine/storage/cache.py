@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from tira_engine.errors import TiraError
-from tira_engine.files import cache_dir, choices_dir, sha256, writing
+from tira_engine.core.errors import TiraError
+from tira_engine.storage.files import cache_dir, choices_dir, sha256, writing
 
 # Raise this when tiles, the mask or the flaws come out differently from the same slide.
 _PIPELINE_VERSION = 3

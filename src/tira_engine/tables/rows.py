@@ -15,8 +15,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from tira_engine.errors import TiraError
-from tira_engine.names import key_of
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import key_of
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_TABLE_CELLS = 20_000_000

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tira_engine.errors import InTheWayError
-from tira_engine.files import sha256, write_text
-from tira_engine.names import folder_key, unique_name
+from tira_engine.core.errors import InTheWayError
+from tira_engine.core.names import folder_key, unique_name
+from tira_engine.storage.files import sha256, write_text
 
 _HEAD_BYTES = 2**20
 

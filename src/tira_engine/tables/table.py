@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tira_engine.arrays import Floats
-from tira_engine.errors import TiraError
-from tira_engine.files import writing
-from tira_engine.names import as_typed, key_of
-from tira_engine.table_rows import NumberedRow, read_rows
+from tira_engine.core.arrays import Floats
+from tira_engine.core.errors import TiraError
+from tira_engine.core.names import as_typed, key_of
+from tira_engine.storage.files import writing
+from tira_engine.tables.rows import NumberedRow, read_rows
 
 _MISSING = {
     *("", "na", "nan", "null", "none", "missing", "unknown"),

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tira_engine.device_name import AUTO, wanted_device
-from tira_engine.errors import TiraError, portable
+from tira_engine.core.device_name import AUTO, wanted_device
+from tira_engine.core.errors import TiraError, portable
 
 T = TypeVar("T")
 R = TypeVar("R")

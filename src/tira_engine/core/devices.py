@@ -7,8 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import torch
 
-from tira_engine.device_name import AUTO, wanted_device
-from tira_engine.errors import TiraError
+from tira_engine.core.device_name import AUTO, wanted_device
+from tira_engine.core.errors import TiraError
 
 
 def best_device() -> torch.device:

@@ -1,0 +1,1 @@
+"""Working through many inputs, here or on a cluster."""
