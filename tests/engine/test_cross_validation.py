@@ -2,16 +2,26 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import bag_of, read_csv
+from helpers import bag_of, read_csv, tira
 
-from tira_engine import TiraError, TrainingData, TrainSettings, read_bag, train, write_bag
+from tira_engine import (
+    TiraError,
+    TrainingData,
+    TrainSettings,
+    read_bag,
+    score_bag,
+    train,
+    write_bag,
+)
 from tira_engine.cohorts.cases import Case, Cohort
 from tira_engine.cohorts.labels import Patient
 from tira_engine.encoders.recipe import Recipe
+from tira_engine.evaluation.metrics import best_threshold
 from tira_engine.models.records import records_file
 from tira_engine.training import ensemble, stage2, store
 
@@ -92,6 +102,45 @@ def test_bags_whose_size_tells_the_label_are_trained_on_at_matched_sizes(tmp_pat
     card = train(data, tmp_path / "m", ABMIL).card
     assert sizes == {5}
     assert "AUROC 1.00" in card.training.notes["telling_bag_sizes"]
+
+
+def test_each_threshold_is_fitted_on_the_unit_that_it_is_applied_to(tmp_path):
+    """Each patient has three slides, so half of the positives is a whole number of either unit."""
+    slides = noise(tmp_path, patients=36).cohort.cases
+    cases = [
+        Case(Patient(f"Q{n}", n % 3 == 0), tuple(one.files[0] for one in slides[n::12]))
+        for n in range(12)
+    ]
+    data = TrainingData(Cohort(tuple(cases)))
+    model = train(data, tmp_path / "m", replace(ABMIL, sensitivity=0.5))
+    card, records = model.card.tasks["msi"], read_csv(records_file(tmp_path / "m"))
+    scores = [[score_bag(read_bag(path), model).scores["msi"] for path in c.files] for c in cases]
+    held_out = np.array(
+        [
+            [s.folds[fold - 1] for s in own]
+            for own, fold in zip(scores, records["fold"], strict=True)
+        ]
+    )
+    close = partial(pytest.approx, abs=1e-4)
+    assert card.threshold == close(np.sort(held_out[::3].ravel())[6])
+    assert card.patient_threshold == close(np.sort(held_out[::3].mean(axis=1))[2])
+    assert records["msi_threshold"][0] == close(np.sort(records["msi"][::3])[2])
+    assert records["msi_slide_mean"].to_numpy() == close(held_out.mean(axis=1))
+    assert card.threshold != close(card.patient_threshold)
+
+    (table := tmp_path / "cases.csv").write_text("patient,slide\nX,P00\nX,P12")
+    options = ("--model", tmp_path / "m", "--cases", table, "--out", tmp_path / "out")
+    assert tira("predict", *cases[0].files[:2], *options).exit_code == 0
+    rows, patients = (read_csv(tmp_path / "out" / name) for name in ("scores.csv", "patients.csv"))
+    assert rows["msi_threshold"][0] == pytest.approx(card.threshold)
+    for value in (patients["msi_threshold"][0], rows["msi_patient_threshold"][0]):
+        assert value == pytest.approx(card.patient_threshold)
+
+
+def test_a_patient_counts_once_towards_the_best_threshold():
+    truth, scores = np.array([0, 1, 0, 0, 0, 1], bool), np.array([0.1, 0.2, 0.3, 0.31, 0.32, 0.5])
+    assert best_threshold(truth, scores) == pytest.approx(0.41)
+    assert best_threshold(truth, scores, np.array([4, 1, 1, 1, 1, 1])) == pytest.approx(0.15)
 
 
 def test_one_slide_under_two_patients_is_refused(tmp_path):

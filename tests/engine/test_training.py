@@ -43,6 +43,7 @@ def test_the_planted_signal_is_learnt_and_the_card_reports_the_out_of_fold_score
     msi = card.tasks["msi"]
     assert msi.auroc == pytest.approx(roc_auc_score(truth, scores["msi"]))
     assert msi.auroc > 0.9
+    assert msi.patient_threshold is None
     best = max(balanced_accuracy_score(truth, scores["msi"] >= cut) for cut in scores["msi"])
     assert balanced_accuracy_score(truth, scores["msi"] >= msi.threshold) == best
     assert (card.training.reference, msi.patients, card.tasks["tmb"].patients) == ("READ", 40, 34)

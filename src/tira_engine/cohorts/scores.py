@@ -191,7 +191,8 @@ def _values(table: Table) -> pd.DataFrame:
                 raise table.error(line, column, "is not a probability between 0 and 1")
     weight = np.nan_to_num(table.optional_numbers("tiles_total"), nan=1).clip(min=1)
     flags = {name: table.optional_numbers(name) for name in ("partial", "trained_on")}
-    return frame.assign(weight=weight, **flags)
+    means = table.optional_numbers("msi_slide_mean")
+    return frame.assign(weight=weight, msi_slide_mean=means, **flags)
 
 
 def _thresholds(path: Path, table: Table) -> dict[str, float]:

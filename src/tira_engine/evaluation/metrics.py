@@ -72,10 +72,15 @@ def auroc_interval(truth: Flags, scores: Floats) -> Estimate:
     return bootstrap(measure, len(truth))["auroc"]
 
 
-def best_threshold(truth: Flags, scores: Floats) -> float:
+def best_threshold(truth: Flags, scores: Floats, counts: Floats | None = None) -> float:
     """The cut with the best balanced accuracy, halfway between the two scores beside it."""
     levels = np.unique(scores)
     cuts = np.concatenate([levels[:1], (levels[:-1] + levels[1:]) / 2])
-    missed = np.searchsorted(np.sort(scores[truth]), cuts) / truth.sum()
-    cleared = np.searchsorted(np.sort(scores[~truth]), cuts) / (~truth).sum()
-    return float(cuts[np.argmax(cleared - missed)])
+    weights = np.ones(len(scores)) if counts is None else counts
+
+    def share_below(members: Flags) -> Floats:
+        order = np.argsort(scores[members])
+        passed = np.concatenate([[0], np.cumsum(weights[members][order])])
+        return np.asarray(passed[np.searchsorted(scores[members][order], cuts)] / passed[-1])
+
+    return float(cuts[np.argmax(share_below(~truth) - share_below(truth))])

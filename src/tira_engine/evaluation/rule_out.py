@@ -1,6 +1,7 @@
 """A site's own rule-out threshold, from its own scored and labelled patients."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +94,10 @@ def calibrate(
             f"{cohort.name} has slides of an organ that the model gives no call for "
             f"({', '.join(sorted(others))}). Leave them out."
         )
-    by_patient = fit_rule_out(*cohort.labelled("msi"), sensitivity)
+    # An out-of-fold score is of a patient's slides as one bag, and has their mean beside it.
+    means = cohort.slides["msi_slide_mean"].fillna(cohort.slides["msi"])
+    averaged = replace(cohort, slides=cohort.slides.assign(msi=means))
+    by_patient = fit_rule_out(*averaged.labelled("msi"), sensitivity)
     rule = by_patient if cohort.is_by_patient else _fit_on_slides(cohort, sensitivity)
     rules = {"rule_out": rule, "patient_rule_out": None if rule is by_patient else by_patient}
     tasks = card.tasks | {"msi": card.tasks["msi"].model_copy(update=rules)}

@@ -93,10 +93,9 @@ def _mean_score(slides: Sequence[Prediction], task: str) -> Score:
     ends = [score.interval or (score.probability,) * 2 for score in scores]
     low, high = np.average(ends, axis=0, weights=weights).tolist()
     return replace(
-        scores[0],
+        scores[0].as_patients(),
         folds=tuple(np.average([s.folds for s in scores], axis=0, weights=weights).tolist()),
         interval=(low, high) if any(score.interval for score in scores) else None,
-        rule_out=scores[0].patient_rule_out,
         no_call=next((score.no_call for score in scores if score.no_call), ""),
         assumed_organ=max(score.assumed_organ for score in scores),
     )

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -53,14 +52,16 @@ def score_row(prediction: Prediction) -> Row:
         "organ": prediction.organ,
         "organ_assumed": int(prediction.organ_assumed),
         "pieces": len(prediction.pieces) or math.nan,
-        "msi_patient_threshold": _patient_cut(prediction.scores.get("msi")),
+        **{
+            f"{task}_patient_threshold": _patient_cut(prediction.scores.get(task)) for task in TASKS
+        },
         "patient": "",
     }
 
 
 def _patient_cut(score: Score | None) -> float:
-    """The threshold for a patient's mean score, which a site's threshold for slides is not."""
-    return replace(score, rule_out=score.patient_rule_out).cut if score else math.nan
+    """The threshold for a patient's mean score, which that for slides need not be."""
+    return score.as_patients().cut if score else math.nan
 
 
 def descriptor_row(prediction: Prediction) -> Row:

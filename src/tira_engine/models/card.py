@@ -77,7 +77,11 @@ class RuleOut(Record):
 
 
 class TaskCard(Record):
-    """Out-of-fold results on the source patients, with a 95% bootstrap interval."""
+    """Out-of-fold results on the source patients, with a 95% bootstrap interval.
+
+    `threshold` is for single slides. Where training patients had several, `patient_threshold` is
+    for the mean of a patient's slides.
+    """
 
     threshold: Share
     auroc: Share
@@ -87,6 +91,7 @@ class TaskCard(Record):
     positives: int
     rule_out: RuleOut | None = None
     patient_rule_out: RuleOut | None = None
+    patient_threshold: Share | None = None
 
     def rule_out_for(self, unit: str) -> RuleOut | None:
         """The site's threshold that was fitted on single slides, or on patients' means."""

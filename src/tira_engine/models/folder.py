@@ -200,8 +200,10 @@ def _records_of(folder: Path, card: ModelCard) -> pd.DataFrame | None:
 
 
 def _save_records(rows: pd.DataFrame, folder: Path, card: ModelCard) -> None:
-    thresholds: dict[str, float] = {task: one.threshold for task, one in card.tasks.items()}
-    write_records(rows, folder, card.weights_id, thresholds)
+    """The tables of formats 1 to 3 lack the thresholds, which were then the card's."""
+    thresholds = {f"{task}_threshold": one.threshold for task, one in card.tasks.items()}
+    missing = {column: value for column, value in thresholds.items() if column not in rows}
+    write_records(rows.assign(**missing), folder, card.weights_id)
 
 
 def load_model(folder: Path | str | None = None) -> Model:

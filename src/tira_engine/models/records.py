@@ -5,7 +5,6 @@ record numbers are so few that all can be tried.
 """
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -55,17 +54,14 @@ def require_room_for_records(model_folder: Path) -> None:
         )
 
 
-def write_records(
-    rows: pd.DataFrame, model_folder: Path, model_id: str, thresholds: Mapping[str, float]
-) -> None:
+def write_records(rows: pd.DataFrame, model_folder: Path, model_id: str) -> None:
     """Save a row a training patient. The records of an earlier model of this name are kept."""
     require_room_for_records(model_folder)
     path = records_file(model_folder)
     earlier = _our_rows(path)
     if earlier is not None and (earlier_id := earlier["model_id"].iloc[0]) != model_id:
         path.replace(_set_aside(path, earlier_id))
-    limits = {f"{task}_threshold": value for task, value in thresholds.items()}
-    write_table(rows.assign(**limits, model_id=model_id), path)
+    write_table(rows.assign(model_id=model_id), path)
 
 
 def _set_aside(path: Path, model_id: str) -> Path:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -44,7 +44,8 @@ class Score:
 
     `rule_out` is a site's own threshold, which only a calibrated model has. `no_call` says why
     the threshold does not apply, if it does not. A call may rest on an `assumed_organ`.
-    `patient_rule_out` is the site's threshold for a patient's mean, which `patients.csv` applies.
+    `patient_rule_out` and `patient_threshold` are the site's and the model's thresholds for a
+    patient's mean, which `patients.csv` applies. Without the latter, `threshold` serves for both.
     """
 
     task: str
@@ -55,6 +56,12 @@ class Score:
     no_call: str = ""
     assumed_organ: str = ""
     patient_rule_out: float | None = None
+    patient_threshold: float | None = None
+
+    def as_patients(self) -> "Score":
+        """This score under the thresholds for a patient's mean."""
+        threshold = self.threshold if self.patient_threshold is None else self.patient_threshold
+        return replace(self, threshold=threshold, rule_out=self.patient_rule_out)
 
     @property
     def probability(self) -> float:

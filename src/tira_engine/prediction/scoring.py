@@ -173,4 +173,5 @@ def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> It
             interval,
             rule_out=for_slide.threshold if for_slide else None,
             patient_rule_out=for_patient.threshold if for_patient else None,
+            patient_threshold=card.patient_threshold,
         )

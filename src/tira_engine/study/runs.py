@@ -13,7 +13,7 @@ from tira_engine.core.names import safe_name
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.models.card import MODEL_FILE
 from tira_engine.models.folder import Model, load_model
-from tira_engine.models.records import OUT_OF_FOLD_FILE, records_file
+from tira_engine.models.records import OUT_OF_FOLD_FILE, read_rows, records_file
 from tira_engine.storage.cache import key_of
 from tira_engine.study.inputs import Inputs, Transfer
 from tira_engine.study.plan import RANDOM_REFERENCE, Plan
@@ -92,7 +92,12 @@ class Run:
                     on_progress,
                     with_interface=self.variant in PAIR,
                 )
-                write_table(scores, files[name])
+                write_table(scores.assign(**self._bag_thresholds()), files[name])
+
+    def _bag_thresholds(self) -> dict[str, str]:
+        """A study scores a patient as one bag. The thresholds for that are in the records."""
+        rows = read_rows(records_file(self.model_folder)).filter(like="_threshold")
+        return {column: rows[column].iloc[0] for column in rows.columns}
 
     def _cross_validate(self, on_progress: OnProgress) -> None:
         """Each outer fold is new to the direction, to stage 1 and to the choice of checkpoints."""

@@ -43,9 +43,8 @@ def score_cases(
             f"The features in {cases[0].files[0].parent} are unrelated to the source's, so they "
             "are probably another encoder's."
         )
-    thresholds = {f"{task}_threshold": card.threshold for task, card in model.card.tasks.items()}
     table = pd.DataFrame(rows, columns=["patient", *TASKS, ENRICHMENT])
-    return table.assign(**thresholds, model_id=model.card.weights_id)
+    return table.assign(model_id=model.card.weights_id)
 
 
 def _row(

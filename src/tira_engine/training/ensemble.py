@@ -14,12 +14,12 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from tira_engine.core.arrays import Floats, Ints
+from tira_engine.cohorts.labels import Patient
+from tira_engine.core.arrays import Ints
 from tira_engine.core.devices import seeded
 from tira_engine.core.errors import TiraError
 from tira_engine.core.organs import organs_of
 from tira_engine.core.progress import OnProgress, quiet, track
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import (
@@ -42,11 +42,11 @@ from tira_engine.training.stage1 import fit_adapter
 from tira_engine.training.stage2 import (
     assign_folds,
     fit_fold,
-    score_patients,
     training_and_validation,
 )
 from tira_engine.training.store import BagStore, pooled_views
 from tira_engine.training.survey import Survey, survey_cohort
+from tira_engine.training.thresholds import HeldOut, score_held_out
 
 
 def train(
@@ -93,7 +93,7 @@ def _train(
     folds = assign_folds(patients, settings)
     kept = work / _fingerprint(data, survey)
     adapters = _fit_adapters(data, survey, folds, kept, on_progress)
-    networks, scores = _fit_folds(data, survey, folds, adapters, kept, on_progress)
+    networks, held_out = _fit_folds(data, survey, folds, adapters, kept, on_progress)
     card = ModelCard.model_validate(
         {
             "name": out.name,
@@ -109,12 +109,12 @@ def _train(
             "organs": data.organs or organs_of(patient.cohort for patient in patients),
             "pooled_tissue": settings.pooled_tissue,
             "min_tumor_mm2": settings.min_tumor_mm2,
-            "tasks": task_cards(patients, scores, settings.sensitivity),
+            "tasks": task_cards(held_out, settings.sensitivity),
             "training": training_card(survey),
         }
     )
     model = Model(card, data.tissue, adapters, networks)
-    save_model(model, out, out_of_fold(survey.cases, folds, scores, card))
+    save_model(model, out, out_of_fold(survey, folds, held_out, card))
 
 
 def _fingerprint(data: TrainingData, survey: Survey) -> str:
@@ -172,10 +172,11 @@ def _fit_folds(
     adapters: Sequence[Adapter],
     kept: Path,
     on_progress: OnProgress,
-) -> tuple[tuple[MilNetwork, ...], Floats]:
-    """Each fold's network, and the (patients, 2) out-of-fold scores."""
+) -> tuple[tuple[MilNetwork, ...], list[HeldOut]]:
+    """Each fold's network, and each patient's out-of-fold scores."""
     settings, patients = survey.settings, survey.patients
-    networks, scores = [], np.empty((len(patients), len(TASKS)))
+    networks = []
+    scores: dict[Patient, HeldOut] = {}
     # A run that was killed left its bags, which can be tens of gigabytes.
     for stale in kept.parent.glob("*/bags*"):
         shutil.rmtree(stale)
@@ -202,11 +203,13 @@ def _fit_folds(
                         settings.method, data.recipe.width, biology=adapter.has_projector
                     )
                     network = _resumed(kept / f"fold_{fold}.safetensors", blank, fit)
-                scores[folds == fold] = score_patients(network, store, held_out)
+                cases = list(compress(survey.cases, folds == fold))
+                scored = score_held_out(network, store, cases, data, settings)
+                scores |= {one.patient: one for one in scored}
                 networks.append(network)
         # Or this store's bags would stay in memory while the next one fills.
         del store, fit
-    return tuple(networks), scores
+    return tuple(networks), [scores[patient] for patient in patients]
 
 
 @contextmanager
