@@ -11,7 +11,6 @@ from pydantic import (
     Field,
     ValidationError,
     field_serializer,
-    field_validator,
     model_validator,
 )
 from pydantic_core import from_json
@@ -19,7 +18,8 @@ from pydantic_core import from_json
 from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
 from tira_engine.core.organs import known_organ
-from tira_engine.core.tasks import POSITIVE_NAMES
+from tira_engine.core.tasks import DEFAULT_TASKS, task_named
+from tira_engine.core.tissue import DEFAULT_TISSUES, TissueClass, TissueSet
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
 from tira_engine.encoders.statement import StatedRecipe, as_read_today
@@ -34,9 +34,7 @@ STARTER_NAME = "starter-2"
 RESEARCH_ONLY = "For research, not for diagnosis."
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Task = Literal["msi", "tmb"]
 Organ = Annotated[str, AfterValidator(known_organ)]
-TissueCode = Literal["ADI", "BACK", "DEB", "LYM", "MUC", "MUS", "NORM", "STR", "TUM"]
 WeightName = Annotated[str, Field(pattern=r"^\w+\.safetensors$")]
 
 
@@ -52,11 +50,16 @@ class TissueCard(Record):
     tumor counts.
     """
 
-    tiles: dict[TissueCode, int]
+    tiles: dict[str, int]
     max_strangeness: float
     believable_shrink: tuple[float, float] = (0.6, 1.45)
     focus_confidence: Share | None = None
     tells_adenoma: bool = False
+    classes: tuple[TissueClass, ...] = DEFAULT_TISSUES.classes
+
+    @property
+    def tissues(self) -> TissueSet:
+        return TissueSet(self.classes)
 
 
 class RuleOut(Record):
@@ -91,6 +94,7 @@ class TaskCard(Record):
     positives: int
     rule_out: RuleOut | None = None
     patient_rule_out: RuleOut | None = None
+    auprc: Share | None = None
     patient_threshold: Share | None = None
 
     def rule_out_for(self, unit: str) -> RuleOut | None:
@@ -171,21 +175,25 @@ class ModelCard(FolderCard):
     folds: Annotated[int, Field(ge=1, le=100)]
     stage1_targets: tuple[str, ...]
     tissue: TissueCard | None
-    pooled_tissue: tuple[TissueCode, ...]
+    pooled_tissue: tuple[str, ...]
     min_tumor_mm2: Annotated[float, Field(ge=0)]
-    tasks: dict[Task, TaskCard]
+    tasks: dict[str, TaskCard]
     training: TrainingCard
     foreign: ForeignCard | None = None
     organs: tuple[Organ, ...] = ()
     is_steady: bool = False
     stage1_by_fold: bool = False
+    outputs: tuple[str, ...] = DEFAULT_TASKS
 
-    @field_validator("tasks")
-    @classmethod
-    def _has_msi(cls, tasks: dict[Task, TaskCard]) -> dict[Task, TaskCard]:
-        if "msi" not in tasks:
-            raise ValueError("msi is missing")
-        return tasks
+    @property
+    def main_task(self) -> str:
+        """The first task. It stratified the folds and picked the epoch."""
+        return next(iter(self.tasks))
+
+    @property
+    def tissues(self) -> TissueSet:
+        """The tissue classifier's classes, or the default ones if the model has no classifier."""
+        return self.tissue.tissues if self.tissue else DEFAULT_TISSUES
 
     @model_validator(mode="after")
     def _with_todays_recipe(self) -> Self:
@@ -203,15 +211,15 @@ class ModelCard(FolderCard):
         """Names the weights, and so the scores: a calibrated copy has the same id."""
         return hashlib.sha256(repr(sorted(self.weights.items())).encode()).hexdigest()[:8]
 
-    def performance(self, task: Task) -> str:
+    def performance(self, task: str) -> str:
         card = self.tasks[task]
         how = "cross-validated"
         if self.training.is_optimistic:
             how = "optimistic (the paper's protocol, where held-out folds guide training),"
         return (
-            f"{task.upper()} AUROC {card.auroc:.2f} (95% CI {card.auroc_low:.2f} to "
+            f"{task_named(task).label} AUROC {card.auroc:.2f} (95% CI {card.auroc_low:.2f} to "
             f"{card.auroc_high:.2f}), {how} on {card.patients} patients, "
-            f"{card.positives} {POSITIVE_NAMES[task]}."
+            f"{card.positives} {task_named(task).positive}."
         )
 
     def summary(self) -> list[str]:
@@ -228,7 +236,7 @@ class ModelCard(FolderCard):
         spec = ENCODERS.get(self.recipe.encoder)
         if spec and spec.licence not in ("Apache-2.0", "MIT"):
             lines.append(f"The encoder's licence is {spec.licence}.")
-        lines += _calibration(self.tasks["msi"])
+        lines += _calibration(self.tasks[self.main_task])
         return [line for line in (*lines, RESEARCH_ONLY) if line]
 
 

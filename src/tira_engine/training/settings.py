@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.tasks import DEFAULT_TASKS
 from tira_engine.core.tissue import CODES
 from tira_engine.topology.names import RETAINED
 
@@ -58,6 +59,7 @@ class TrainSettings:
     bag_size: int | None = None
     bags_per_step: int = 1
     precision: Literal["auto", "exact"] = "auto"
+    tasks: tuple[str, ...] = DEFAULT_TASKS
 
     @property
     def suppresses(self) -> bool:
