@@ -23,7 +23,7 @@ def cache(
     ] = False,
 ) -> None:
     """Show where embeddings are cached and how much room they take."""
-    from tira_engine import cache as store
+    from tira_engine.storage import cache as store
     from tira_engine.storage.files import cache_dir
 
     if clear:
