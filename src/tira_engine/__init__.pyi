@@ -18,7 +18,6 @@ from .encoders.statement import StatedRecipe as StatedRecipe
 from .evaluation.comparison import evaluate as evaluate
 from .evaluation.rule_out import calibrate as calibrate
 from .evaluation.screening import screen as screen
-from .export.folder import write_outputs as write_outputs
 from .models.folder import Model as Model
 from .models.folder import load_model as load_model
 from .models.folder import load_tissue_model as load_tissue_model
@@ -31,6 +30,7 @@ from .prediction.result import Status as Status
 from .prediction.result_file import read_result as read_result
 from .prediction.scoring import score_bag as score_bag
 from .runs.cluster import Cluster as Cluster
+from .runs.slide_folder import write_outputs as write_outputs
 from .slides.region import Region as Region
 from .slides.region import read_region as read_region
 from .slides.region import read_tumor as read_tumor

@@ -25,9 +25,9 @@ from tira_engine import (
     read_region,
     write_bag,
 )
-from tira_engine.bags import hdf5_trial
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.prediction.result_file import read_result
+from tira_engine.storage import hdf5_trial
 from tira_engine.tables import rows as table_rows
 
 

@@ -9,10 +9,10 @@ from napari_tira.jobs import Job
 from napari_tira.session import Session
 from napari_tira.widgets.parts import button, row, stack
 from tira_engine.core.names import folder_key, safe_name, unique_name
-from tira_engine.export.folder import write_outputs
 from tira_engine.export.qupath import write_geojson
 from tira_engine.export.report import write_report
 from tira_engine.prediction.result import Prediction
+from tira_engine.runs.slide_folder import write_outputs
 
 
 def new_folder(parent: QWidget, name: str) -> Path | None:

@@ -8,14 +8,16 @@ import h5py
 import numpy as np
 from pydantic import TypeAdapter
 
-from tira_engine.bags import container, foreign
+from tira_engine.bags import foreign
 from tira_engine.bags.bag import Bag
+from tira_engine.bags.stored_tiling import read_tiling, write_with_tiling
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.statement import StatedRecipe
+from tira_engine.storage import container
 
 _TENSOR_SUFFIXES = (".pt", ".pth")
 FEATURE_SUFFIXES = (".h5", ".hdf5", *_TENSOR_SUFFIXES)
-_KIND = "feature"
+FEATURE_FILE = container.Kind("feature", 1)
 
 
 def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
@@ -24,7 +26,7 @@ def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
     arrays: dict[str, Any] = {"features": bag.features, "views": bag.views}
     if bag.tiling.is_partial:
         arrays["unread"] = bag.tiling.unread
-    container.write_container(Path(path), _KIND, header, bag.tiling, arrays)
+    write_with_tiling(Path(path), FEATURE_FILE, header, bag.tiling, arrays)
 
 
 def read_bag(path: Path | str, stated: StatedRecipe | None = None) -> Bag:
@@ -32,7 +34,7 @@ def read_bag(path: Path | str, stated: StatedRecipe | None = None) -> Bag:
     path, stated = Path(path), stated or StatedRecipe()
     if path.suffix.lower() in _TENSOR_SUFFIXES:
         return foreign.foreign_bag(foreign.read_pt(path), path, stated)
-    with container.opened(path, _KIND) as file:
+    with container.opened(path, FEATURE_FILE) as file:
         if container.HEADER not in file.attrs:
             return foreign.foreign_bag(foreign.read_hdf5(file), path, stated)
         bag = _own_bag(file, path.stem)
@@ -42,8 +44,8 @@ def read_bag(path: Path | str, stated: StatedRecipe | None = None) -> Bag:
 
 
 def _own_bag(file: h5py.File, name: str) -> Bag:
-    header = container.read_header(file, _KIND)
-    tiling = container.read_tiling(file, header)
+    header = container.read_header(file, FEATURE_FILE)
+    tiling = read_tiling(file, header)
     if (unread := container.read_array(file, "unread")) is not None:
         tiling = replace(tiling, unread=unread.reshape(-1, 2))
     bag = Bag(

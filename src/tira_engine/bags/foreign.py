@@ -11,7 +11,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from tira_engine.bags.bag import Bag, Tiling
-from tira_engine.bags.container import MAX_ARRAY_BYTES, read_array
 from tira_engine.core.arrays import Floats
 from tira_engine.core.errors import TiraError
 from tira_engine.encoders.recipe import MAX_WIDTH, UNKNOWN, USUAL_MPP
@@ -22,6 +21,7 @@ from tira_engine.encoders.statement import (
     StatedRecipe,
     complete_recipe,
 )
+from tira_engine.storage.container import MAX_ARRAY_BYTES, read_array
 from tira_engine.storage.places import file_name
 
 # Encoders that these tools pool by the class token alone, at this width, where we do not.

@@ -132,9 +132,9 @@ def predict(
 
 def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None" = None) -> int:
     """Score the inputs with a line for each, and return how many failed."""
-    from tira_engine.export.summary import listed_in
     from tira_engine.prediction.pipeline import USUAL_SAMPLE_TILES, Watch
     from tira_engine.runs.predicting import predict_all
+    from tira_engine.runs.summary import listed_in
 
     say(f"Model: {job.card.name}. {' '.join(job.card.summary())}")
     failures, names = 0, set()

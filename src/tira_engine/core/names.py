@@ -17,9 +17,12 @@ def as_typed(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
-def key_of(text: str) -> str:
-    """A name or label without its case, spaces and punctuation."""
+def simplified(text: str) -> str:
+    """A name or label without its case, spaces and punctuation, for matching it with others."""
     return re.sub(r"[\W_]+", "", text).casefold()
+
+
+key_of = simplified
 
 
 def safe_name(name: str) -> str:

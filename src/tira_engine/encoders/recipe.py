@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass, field
 
 from tira_engine.core.errors import OtherRecipeError
+from tira_engine.storage.fingerprint import NOT_FINGERPRINTED
 
 UNKNOWN = "unknown"
 DEFAULT_TILE_UM = 112.0
@@ -25,9 +26,9 @@ class Recipe:
     tile_um: float = DEFAULT_TILE_UM
     input_px: int = 224
     color: str = "as scanned"
-    # The size that another tool enlarged its tiles of `input_px` to, or 0 if it did not. It is left
-    # out of the repr, by which users' caches and results are keyed.
-    enlarged_to_px: int = field(default=0, repr=False)
+    # The size that another tool enlarged its tiles of `input_px` to, or 0 if it did not. It follows
+    # from the tool's files, so a fingerprint that covers those files has no need of it.
+    enlarged_to_px: int = field(default=0, repr=False, metadata=NOT_FINGERPRINTED)
 
     def __post_init__(self) -> None:
         if not (0 < self.width <= MAX_WIDTH and 0 < self.tile_um < math.inf):

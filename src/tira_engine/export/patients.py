@@ -10,9 +10,9 @@ import numpy as np
 from tira_engine.bags.bag import Tiling
 from tira_engine.cohorts.labels import is_normal_tissue
 from tira_engine.core.notes import Note
-from tira_engine.export.stored import Stored
 from tira_engine.export.tables import Row, score_row
 from tira_engine.prediction.result import Prediction, Score, Status
+from tira_engine.runs.contents import Stored
 from tira_engine.storage.places import file_name, without_folders
 
 PATIENTS_FILE = "patients.csv"

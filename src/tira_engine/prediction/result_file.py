@@ -6,14 +6,15 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from tira_engine.bags import container
+from tira_engine.bags.stored_tiling import read_tiling, tile_counts, write_with_tiling
 from tira_engine.core.notes import Note
 from tira_engine.prediction.result import ModelStamp, Piece, Prediction, Score, Status, TileMaps
 from tira_engine.slides.region import restored_region, stored_region
+from tira_engine.storage import container
 from tira_engine.storage.places import coded, decoded
 
 RESULT_FILE = "result.h5"
-_KIND = "result"
+_KIND = container.Kind("result", 2)
 _SINCE_FORMAT_2 = ("tumor_mm2", "is_outlined", "organ", "organ_assumed")
 _SCORES, _MODEL = TypeAdapter(list[Score]), TypeAdapter(ModelStamp)
 _PIECES = TypeAdapter(tuple[Piece, ...])
@@ -36,7 +37,7 @@ def write_result(prediction: Prediction, path: Path, stamp: str = "") -> None:
         "outline": stored_region(prediction.outline),
         **{name: getattr(prediction, name) for name in _SINCE_FORMAT_2},
     }
-    container.write_container(path, _KIND, header, prediction.tiling, vars(prediction.maps))
+    write_with_tiling(path, _KIND, header, prediction.tiling, vars(prediction.maps))
 
 
 def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
@@ -54,9 +55,7 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
             notes=_notes(header),
             scores={score.task: score for score in scores},
             descriptors=header["descriptors"],
-            tiling=container.read_tiling(file, header)
-            if with_tiles
-            else container.tile_counts(header),
+            tiling=read_tiling(file, header) if with_tiles else tile_counts(header),
             maps=TileMaps(**maps),
             precision=header["precision"],
             trained_on=header["trained_on"],

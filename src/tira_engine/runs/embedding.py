@@ -13,7 +13,8 @@ from tira_engine.core.errors import DamagedFileError, FullerResultError, InTheWa
 from tira_engine.core.names import folder_key, safe_name, unique_name, unnumbered
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.registry import EncoderSpec
-from tira_engine.export.origin import (
+from tira_engine.runs.cluster import Cluster, run_each
+from tira_engine.runs.origin import (
     Origin,
     is_lasting,
     is_our_feature_file,
@@ -21,7 +22,6 @@ from tira_engine.export.origin import (
     slide_of_features,
     work_key,
 )
-from tira_engine.runs.cluster import Cluster, run_each
 from tira_engine.storage.own_files import locked
 
 

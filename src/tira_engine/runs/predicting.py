@@ -12,9 +12,14 @@ from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.core.errors import FullerResultError, InTheWayError, TiraError
 from tira_engine.core.names import folder_key
-from tira_engine.export import folder
-from tira_engine.export.origin import Origin, is_lasting, named_for_folder, work_key
-from tira_engine.export.stored import (
+from tira_engine.export.tables import SCORES_FILE
+from tira_engine.models.card import ModelCard
+from tira_engine.models.folder import Model, model_of
+from tira_engine.prediction.pipeline import Watch, predict
+from tira_engine.prediction.result import Prediction, Status, TileMaps, failure
+from tira_engine.runs import slide_folder
+from tira_engine.runs.cluster import Cluster, run_each
+from tira_engine.runs.contents import (
     Failure,
     Stored,
     read_failures,
@@ -22,13 +27,8 @@ from tira_engine.export.stored import (
     stored_results,
     write_failures,
 )
-from tira_engine.export.summary import make_way_for_tables, write_tables
-from tira_engine.export.tables import SCORES_FILE
-from tira_engine.models.card import ModelCard
-from tira_engine.models.folder import Model, model_of
-from tira_engine.prediction.pipeline import Watch, predict
-from tira_engine.prediction.result import Prediction, Status, TileMaps, failure
-from tira_engine.runs.cluster import Cluster, run_each
+from tira_engine.runs.origin import Origin, is_lasting, named_for_folder, work_key
+from tira_engine.runs.summary import make_way_for_tables, write_tables
 from tira_engine.slides.region import Region
 from tira_engine.storage.own_files import locked
 
@@ -70,22 +70,22 @@ class PredictJob:
         """Score one input and write its folder. The outcome's result has no tiles."""
         origin, earlier = self._origin_and_earlier(item)
         if earlier and earlier.origin.still_holds_for(origin):
-            folder.tie_to_patient(self.out, item.name, origin)
+            slide_folder.tie_to_patient(self.out, item.name, origin)
         origin = origin.model_copy(update={"work": self._work_key(item)})
-        result = folder.finished_result(self.out, item.name, origin)
-        were_aside = folder.earlier_folders(self.out, item.name)
+        result = slide_folder.finished_result(self.out, item.name, origin)
+        were_aside = slide_folder.earlier_folders(self.out, item.name)
         if result is None or not is_lasting(result.tiling):
-            folder.require_own_files(self.out, item.name)
+            slide_folder.require_own_files(self.out, item.name)
             result = self._predict(item, watch)
             try:
                 result = self._write(result, origin)
             except FullerResultError:
-                if earlier is None or not folder.asks_the_same(result, earlier.result):
+                if earlier is None or not slide_folder.asks_the_same(result, earlier.result):
                     raise
                 return Outcome(item, earlier.result, "This is the earlier, fuller result.")
         tiling = replace(result.tiling, xy_px=None, xy_um=None)
         light = replace(result, tiling=tiling, maps=TileMaps())
-        aside = folder.earlier_folders(self.out, item.name) - were_aside
+        aside = slide_folder.earlier_folders(self.out, item.name) - were_aside
         remark = f"Its earlier result is now in {aside.pop()}" if aside else ""
         return Outcome(replace(item, name=result.name), light, remark)
 
@@ -121,7 +121,7 @@ class PredictJob:
         )
 
     def _write(self, result: Prediction, origin: Origin) -> Prediction:
-        return folder.write_slide_folder(
+        return slide_folder.write_slide_folder(
             result,
             self.out,
             origin,
@@ -137,10 +137,10 @@ class PredictJob:
             if earlier and earlier.origin.still_holds_for(origin):
                 return Outcome(item, result, "The tables keep its earlier result.")
             if earlier and origin.is_of_same_input(earlier.origin):
-                folder.set_aside(self.out, item.name)
+                slide_folder.set_aside(self.out, item.name)
             elif earlier:
                 # Another run has meanwhile given the name to a namesake.
-                item = replace(item, name=folder.free_name(self.out, item.name))
+                item = replace(item, name=slide_folder.free_name(self.out, item.name))
                 result = replace(result, name=item.name)
             row = Failure.of(result, origin, is_missing=not os.path.lexists(item.path))
             write_failures(read_failures(self.out) | {folder_key(item.name): row}, self.out)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tira_engine.core.arrays import Floats, Ints, Pixels
+from tira_engine.core.arrays import MAX_TILES, Floats, Ints, Pixels
 from tira_engine.core.errors import SlideError
 from tira_engine.slides.slide import Box, Size, Slide
-
-MAX_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,9 @@ class Grid:
     @classmethod
     def over(cls, size: Size, mpp: float, tile_um: float) -> "Grid":
         grid = cls(max(1, round(tile_um / mpp)), mpp, size.width_px, size.height_px)
-        if grid.shape[0] * grid.shape[1] > MAX_CELLS:
+        if grid.shape[0] * grid.shape[1] > MAX_TILES:
             raise SlideError(
-                f"At {mpp:g} um/px the slide would hold over {MAX_CELLS:,} tiles, far more than "
+                f"At {mpp:g} um/px the slide would hold over {MAX_TILES:,} tiles, far more than "
                 "fits on glass. Check its resolution."
             )
         return grid

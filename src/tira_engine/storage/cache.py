@@ -6,7 +6,6 @@ A cache that cannot be written to is no reason to fail.
 """
 
 import functools
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -19,9 +18,8 @@ import numpy as np
 
 from tira_engine.core.errors import TiraError
 from tira_engine.storage.files import cache_dir, choices_dir, sha256, writing
+from tira_engine.storage.fingerprint import file_state, fingerprint, work_fingerprint
 
-# Raise this when tiles, the mask or the flaws come out differently from the same slide.
-_PIPELINE_VERSION = 3
 _DEFAULT_LIMIT_GB = 10.0
 # The folder may be shared with other things, so only what has these names is counted or deleted.
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
@@ -34,7 +32,7 @@ class CacheEntry:
     """The parts stored under one key. With `enabled` off, it holds and keeps nothing."""
 
     def __init__(self, *key: object, enabled: bool = True) -> None:
-        self._folder = _entries_dir() / key_of(*key) if enabled else None
+        self._folder = _entries_dir() / work_fingerprint(*key) if enabled else None
 
     def parts(self) -> Iterator[Arrays]:
         if self._folder is None:
@@ -58,7 +56,7 @@ class CacheEntry:
 
 
 def _part_name(content: bytes) -> str:
-    return f"{hashlib.sha256(content).hexdigest()[:32]}.npz"
+    return f"{fingerprint(content)}.npz"
 
 
 def _whole_content(path: Path) -> bytes | None:
@@ -73,7 +71,7 @@ def _whole_content(path: Path) -> bytes | None:
 
 def content_digest(files: Sequence[Path], *, remember: bool) -> str:
     """A hash of the files' bytes, worked out again only when one of them has been touched."""
-    return _hashed(_remembered_hashes(files, remember))
+    return fingerprint(_remembered_hashes(files, remember))
 
 
 def remembered_sha256(path: Path, remember: bool = True) -> str:
@@ -82,11 +80,7 @@ def remembered_sha256(path: Path, remember: bool = True) -> str:
 
 def _remembered_hashes(files: Sequence[Path], remember: bool) -> tuple[str, ...]:
     """One entry serves all the files, of which a Zarr may have 100,000."""
-    states = tuple(
-        (str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-        for path in files
-        for stat in [path.stat()]
-    )
+    states = tuple((str(path.resolve()), *file_state(path)) for path in files)
     entry = CacheEntry("digests", states, enabled=remember)
     for part in entry.parts():
         return tuple(part["digests"].tolist())
@@ -151,10 +145,4 @@ def _entries_dir() -> Path:
     return cache_dir() / "embeddings"
 
 
-def key_of(*parts: object) -> str:
-    """A name for whatever this version of the pipeline makes from these."""
-    return _hashed((_PIPELINE_VERSION, *parts))
-
-
-def _hashed(key: tuple[object, ...]) -> str:
-    return hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+key_of = work_fingerprint

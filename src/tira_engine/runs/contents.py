@@ -11,9 +11,9 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import as_text, folder_key, safe_name
 from tira_engine.core.notes import Note
-from tira_engine.export.origin import Origin
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
 from tira_engine.prediction.result_file import RESULT_FILE, read_result
+from tira_engine.runs.origin import Origin
 from tira_engine.storage.files import writing
 from tira_engine.storage.own_files import bookkeeping
 from tira_engine.storage.places import file_name, without_folders

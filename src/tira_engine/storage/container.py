@@ -3,55 +3,46 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from pydantic import TypeAdapter
 
-from tira_engine.bags.bag import SlideSource, Tiling
-from tira_engine.bags.hdf5_trial import require_safe_to_open
+from tira_engine.core.arrays import MAX_TILES
 from tira_engine.core.errors import DamagedFileError, TiraError
-from tira_engine.slides.grid import MAX_CELLS
-from tira_engine.slides.reading import Reading
-from tira_engine.slides.region import restored_region, stored_region
 from tira_engine.storage.files import writing
-from tira_engine.storage.places import coded, decoded
+from tira_engine.storage.hdf5_trial import require_safe_to_open
 
 HEADER = "tira"
-FORMAT_VERSIONS = {"feature": 1, "result": 2}
 MAX_ARRAY_BYTES = 16 * 2**30
 _MOST_COMPRESSED = 100
 # How a file begins whose structure is under checksums, as ours is.
 _CHECKSUMMED_START = b"\x89HDF\r\n\x1a\n\x02"
 _CHECKSUM_BYTES = 4
-_SLIDE_SOURCE, _READING = TypeAdapter(SlideSource), TypeAdapter(Reading)
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a container holds, and the newest format of it that this release reads and writes."""
+
+    name: str
+    format_version: int
 
 
 def write_container(
-    path: Path, kind: str, header: Mapping[str, Any], tiling: Tiling, arrays: Mapping[str, Any]
+    path: Path, kind: Kind, header: Mapping[str, Any], arrays: Mapping[str, Any]
 ) -> None:
-    tiles = {
-        "count": tiling.count,
-        "total": tiling.total,
-        "tile_px": tiling.tile_px,
-        "slide": tiling.slide and asdict(replace(tiling.slide, path=coded(tiling.slide.path))),
-        "files": tiling.files,
-        "is_region": tiling.is_region,
-        "tile_reading": asdict(tiling.tile_reading),
-        "region": stored_region(tiling.region),
-    }
-    content = {"kind": kind, "format_version": FORMAT_VERSIONS[kind], "tiling": tiles, **header}
+    """Write the file whole or not at all. Arrays that are None are left out."""
+    content = {"kind": kind.name, "format_version": kind.format_version, **header}
     # In memory first: on a full disk, h5py drops some errors and leaves a cut file as if whole.
     with h5py.File(buffer := BytesIO(), "w", libver="v108") as file:
         # Fixed-length text is under HDF5's own checksums. Variable-length text is not, and damage
         # to it can hang the library.
         file.attrs[HEADER] = np.bytes_(json.dumps(content))
-        places = {"coords": tiling.xy_px, "coords_um": tiling.xy_um, "flawed": tiling.flawed}
-        for key, array in {**places, **arrays}.items():
+        for key, array in arrays.items():
             if array is not None:
                 file.create_dataset(key, data=array, fletcher32=array.size > 0)
     with writing(path) as draft:
@@ -59,7 +50,7 @@ def write_container(
 
 
 @contextmanager
-def opened(path: Path, kind: str) -> Iterator[h5py.File]:
+def opened(path: Path, kind: Kind) -> Iterator[h5py.File]:
     """An HDF5 file, with whatever goes wrong while reading it reported under its name."""
     if not path.is_file():
         raise TiraError(f"{path} does not exist.")
@@ -73,7 +64,7 @@ def opened(path: Path, kind: str) -> Iterator[h5py.File]:
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
         raise DamagedFileError(
-            f"{path.name} is damaged or is not a {kind} file ({cause}). Copy it again, or make it "
+            f"{path.name} is damaged or is not a {kind.name} file ({cause}). Copy it again, or make it "
             "again."
         ) from error
 
@@ -87,12 +78,12 @@ def _guards_itself(path: Path) -> bool:
         return HEADER in file.attrs and file.attrs.get_id(HEADER).dtype.kind == "S"
 
 
-def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
+def read_header(file: h5py.File, kind: Kind) -> dict[str, Any]:
     name = Path(file.filename).name
     header: dict[str, Any] = json.loads(file.attrs[HEADER])
-    if header["kind"] != kind:
-        raise TiraError(f"{name} is a {header['kind']} file, not a {kind} file.")
-    if header["format_version"] > FORMAT_VERSIONS[kind]:
+    if header["kind"] != kind.name:
+        raise TiraError(f"{name} is a {header['kind']} file, not a {kind.name} file.")
+    if header["format_version"] > kind.format_version:
         raise TiraError(f"{name} was written by a newer napari-tira. Upgrade to open it.")
     return header
 
@@ -100,7 +91,7 @@ def read_header(file: h5py.File, kind: str) -> dict[str, Any]:
 def stamp_of(path: Path) -> str | None:
     """What a batch recorded of the work that made a file, if it is whole and has that."""
     try:
-        with opened(path, "") as file:
+        with opened(path, Kind("TIRA", 0)) as file:
             stamp: str | None = json.loads(file.attrs[HEADER]).get("stamp")
     except TiraError:
         return None
@@ -117,9 +108,9 @@ def read_array(file: h5py.File, key: str) -> Any:
     if file[key].dtype.hasobject:
         raise ValueError(f"its '{key}' are not numbers")
     size_bytes = file[key].nbytes
-    if size_bytes > MAX_ARRAY_BYTES or max(file[key].shape[:2], default=0) > MAX_CELLS:
+    if size_bytes > MAX_ARRAY_BYTES or max(file[key].shape[:2], default=0) > MAX_TILES:
         raise ValueError(
-            f"'{key}' is over the limit of {MAX_ARRAY_BYTES >> 30} GB or {MAX_CELLS:,} tiles"
+            f"'{key}' is over the limit of {MAX_ARRAY_BYTES >> 30} GB or {MAX_TILES:,} tiles"
         )
     # What was never written reads as zeros, as when an extraction was killed halfway.
     if size_bytes and file[key].id.get_space_status() != h5py.h5d.SPACE_STATUS_ALLOCATED:
@@ -148,31 +139,3 @@ def _checksummed_array(dataset: h5py.Dataset, key: str) -> Any:
             except (OSError, RuntimeError) as error:
                 raise broken from error
     return array
-
-
-def tile_counts(header: Mapping[str, Any]) -> Tiling:
-    """A tiling without its positions."""
-    tiles = header["tiling"]
-    slide = tiles["slide"] and tiles["slide"] | {"path": decoded(tiles["slide"]["path"])}
-    return Tiling(
-        count=int(tiles["count"]),
-        total=int(tiles["total"]),
-        tile_px=int(tiles["tile_px"]),
-        slide=slide and _SLIDE_SOURCE.validate_python(slide),
-        files=tuple(tiles["files"]),
-        is_region=tiles["is_region"],
-        tile_reading=_READING.validate_python(tiles.get("tile_reading", {})),
-    )
-
-
-def read_tiling(file: h5py.File, header: Mapping[str, Any]) -> Tiling:
-    tiling = replace(
-        tile_counts(header),
-        xy_px=read_array(file, "coords"),
-        flawed=read_array(file, "flawed").reshape(-1, 3),
-        xy_um=read_array(file, "coords_um"),
-        region=restored_region(header["tiling"].get("region")),
-    )
-    if tiling.slide and (tiling.xy_px is None or tiling.xy_px.shape != (tiling.count, 2)):
-        raise ValueError("its coordinates do not match its tiles")
-    return tiling

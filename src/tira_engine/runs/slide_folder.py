@@ -10,20 +10,20 @@ from pathlib import Path
 
 from tira_engine.core.errors import FullerResultError, InTheWayError, TiraError
 from tira_engine.core.names import folder_key, safe_name, unique_name, unnumbered
-from tira_engine.export.origin import Origin, place_of
 from tira_engine.export.qupath import GEOJSON_FILE, write_geojson
 from tira_engine.export.report import REPORT_FILE, write_report
-from tira_engine.export.stored import (
+from tira_engine.export.tables import TILES_FILE, tile_frame
+from tira_engine.prediction.result import Prediction
+from tira_engine.prediction.result_file import RESULT_FILE, read_result, write_result
+from tira_engine.runs.contents import (
     Stored,
     read_failures,
     stored_result,
     stored_results,
     write_failures,
 )
-from tira_engine.export.summary import make_way_for_tables, write_tables
-from tira_engine.export.tables import TILES_FILE, tile_frame
-from tira_engine.prediction.result import Prediction
-from tira_engine.prediction.result_file import RESULT_FILE, read_result, write_result
+from tira_engine.runs.origin import Origin, place_of
+from tira_engine.runs.summary import make_way_for_tables, write_tables
 from tira_engine.storage.files import draft_of, sha256
 from tira_engine.storage.own_files import holds, locked
 from tira_engine.tables.table import write_table

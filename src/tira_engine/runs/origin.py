@@ -12,13 +12,15 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from tira_engine.bags import container
 from tira_engine.bags.bag import SlideSource, Tiling
+from tira_engine.bags.feature_file import FEATURE_FILE
 from tira_engine.bags.inputs import RESERVED_NAMES, Input
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.bags.stored_tiling import tile_counts
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import folder_key, unique_name, unnumbered
 from tira_engine.slides.quality import Flaw
+from tira_engine.storage import container
 from tira_engine.storage.cache import content_digest, key_of
 from tira_engine.storage.own_files import holds
 from tira_engine.storage.places import place_code
@@ -102,8 +104,8 @@ def slide_of_features(path: Path) -> SlideSource | None:
     """The slide that one of our own feature files records, and stands for."""
     with suppress(TiraError, OSError):
         if is_our_feature_file(path):
-            with container.opened(path, "feature") as file:
-                return container.tile_counts(container.read_header(file, "feature")).slide
+            with container.opened(path, FEATURE_FILE) as file:
+                return tile_counts(container.read_header(file, FEATURE_FILE)).slide
     return None
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tira_engine.core.names import folder_key
 from tira_engine.export.patients import PATIENTS_FILE, patient_rows
-from tira_engine.export.stored import Stored, read_failures, stored_results
 from tira_engine.export.tables import (
     DESCRIPTORS_FILE,
     SCORES_FILE,
@@ -18,6 +17,7 @@ from tira_engine.export.tables import (
     write_rows,
 )
 from tira_engine.prediction.result import ModelStamp, Prediction, Status
+from tira_engine.runs.contents import Stored, read_failures, stored_results
 from tira_engine.storage.files import draft_of
 from tira_engine.storage.own_files import claim, csv_rows, is_claimed, make_way
 from tira_engine.tables.table import read_table
