@@ -27,7 +27,7 @@ def made(path: Path, write) -> Path:
 
 def resection(slides: Path, work: Path) -> Path:
     """The slide in mirror images, to about 14,000 tiles."""
-    from napari_tira.synthetic import write_slide
+    from napari_tira.demo.synthetic import write_slide
 
     def write(path: Path) -> None:
         rgb = pixels(slides / COLON)

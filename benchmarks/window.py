@@ -13,8 +13,8 @@ def day(slide: str, folder: str) -> dict:
     import psutil
 
     from napari_tira.launch import open_window
-    from napari_tira.stamps import file_stamp
-    from napari_tira.worklist import Entry
+    from tira_engine.viewing.stamps import file_stamp
+    from tira_engine.viewing.worklist import Entry
 
     _, panel = open_window()
     session, memory_mb = panel.session, []

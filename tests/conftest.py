@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import STAND_IN, TILE_PX, bag_of, stand_in_encoder, write_tiff
 
-from napari_tira import synthetic
+from napari_tira.demo import synthetic
 from tira_engine import (
     EmbedOptions,
     TrainingData,

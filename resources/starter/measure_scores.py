@@ -10,7 +10,7 @@ from held_out import cases_of, examples
 from PIL import Image, ImageFilter
 from scipy.special import logit
 
-from napari_tira.synthetic import write_slide
+from napari_tira.demo.synthetic import write_slide
 from tira_engine import load_model, predict, read_bag, read_labels, score_bag
 from tira_engine.bags.subset import take
 from tira_engine.core.tasks import TASKS

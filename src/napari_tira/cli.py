@@ -5,15 +5,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_tira.doctor import CHECKS, window_obstacle
-from tira_engine.cli import options as o
-from tira_engine.cli.app import app
-from tira_engine.cli.console import complain, plain_errors, progress_bars, say
-from tira_engine.cli.predicting import score_all
-from tira_engine.core.errors import TiraError, explain
+from tira_engine import TiraError
+from tira_engine.frontend import (
+    Device,
+    ModelFolder,
+    app,
+    demo_to_files,
+    plain_errors,
+    progress_bars,
+    say,
+    window_obstacle,
+)
 
 if TYPE_CHECKING:
     from napari_tira.widgets.panel import TiraPanel
+    from tira_engine import Region
 
 __all__ = ["app"]
 Slide = Annotated[Path | None, typer.Argument(help="A slide to open.", exists=True)]
@@ -23,15 +29,15 @@ Slide = Annotated[Path | None, typer.Argument(help="A slide to open.", exists=Tr
 @plain_errors()
 def view(
     slide: Slide = None,
-    model: o.ModelFolder = None,
+    model: ModelFolder = None,
     features: Annotated[
         Path | None, typer.Option(help="The slide's feature file, to score.", exists=True)
     ] = None,
-    device: o.Device = None,
+    device: Device = None,
 ) -> None:
     """Open napari with the TIRA panel."""
     from napari_tira.launch import run_window
-    from tira_engine.models.card import read_model_card
+    from tira_engine import read_model_card
 
     if features and not slide:
         raise typer.BadParameter("Name the slide too.", param_hint="--features")
@@ -51,11 +57,11 @@ def demo(
             help="Where to write the results.", show_default="tira-demo, if there is no display"
         ),
     ] = None,
-    device: o.Device = None,
+    device: Device = None,
 ) -> None:
     """Run a prediction in the viewer, on a synthetic slide unless you name one."""
+    from napari_tira.demo.synthetic import SYNTHETIC_NOTICE, synthetic_slide
     from napari_tira.launch import run_window
-    from napari_tira.synthetic import SYNTHETIC_NOTICE, synthetic_slide
 
     if slide is None:
         say(SYNTHETIC_NOTICE)
@@ -63,7 +69,7 @@ def demo(
         say(f"{obstacle} The results go to files instead.")
         with progress_bars() as bars:
             slide = slide or synthetic_slide(bars)
-        _demo_to_files(slide, out or Path("tira-demo"))
+        demo_to_files(slide, out or Path("tira-demo"), _outline_if_synthetic(slide))
         return
 
     def prepare(panel: "TiraPanel") -> None:
@@ -76,41 +82,8 @@ def demo(
     run_window("", prepare)
 
 
-@app.command()
-def doctor() -> None:
-    """Say what is installed, and what to fix."""
-    faults = 0
-    for name, check in CHECKS.items():
-        try:
-            say(f"{name}: {check()}")
-        except Exception as error:
-            faults += 1
-            fix = " Install napari-tira again." if isinstance(error, ImportError) else ""
-            complain(f"{name}: {explain(error)}{fix}")
-    raise typer.Exit(1 if faults else 0)
+def _outline_if_synthetic(slide: Path) -> "Region | None":
+    from napari_tira.demo.synthetic import is_synthetic, tumor_outline
+    from tira_engine.frontend import OpenSlide
 
-
-def _demo_to_files(slide: Path, out: Path) -> None:
-    from napari_tira.synthetic import is_synthetic, tumor_outline
-    from tira_engine.bags.inputs import Input
-    from tira_engine.core.names import safe_name
-    from tira_engine.export.pictures import write_contact_sheet
-    from tira_engine.models.card import read_model_card
-    from tira_engine.prediction.result_file import RESULT_FILE, read_result
-    from tira_engine.runs.predicting import PredictJob, named_in
-    from tira_engine.slides.opening import open_slide
-    from tira_engine.storage.own_files import claim, unused_or_ours
-
-    tumor = None
-    if is_synthetic(slide):
-        with open_slide(slide) as opened:
-            tumor = tumor_outline(opened.size)
-    if score_all([Input.at(slide)], PredictJob(None, read_model_card(), out, tumor=tumor)):
-        raise typer.Exit(1)
-    (item,) = named_in(out, [Input.at(slide)])
-    result = read_result(out / safe_name(item.name) / RESULT_FILE)
-    if result.tiling.count:
-        picture = unused_or_ours(out / "overlays.png")
-        write_contact_sheet(result, picture)
-        claim(picture)
-        say(f"A picture of the overlays is in {picture}")
+    return tumor_outline(OpenSlide.at(slide)) if is_synthetic(slide) else None

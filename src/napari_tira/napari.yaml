@@ -6,19 +6,19 @@ contributions:
   commands:
     - id: napari-tira.get_reader
       title: Open a whole-slide image
-      python_name: napari_tira.reader:get_reader
+      python_name: napari_tira.layers.reader:get_reader
     - id: napari-tira.panel
       title: Predict MSI and TMB
       python_name: napari_tira.widgets.panel:TiraPanel
     - id: napari-tira.synthetic_sample
       title: Draw the synthetic slide
-      python_name: napari_tira.samples:synthetic_sample
+      python_name: napari_tira.demo.samples:synthetic_sample
     - id: napari-tira.msi_sample
       title: Download TCGA-D5-6930
-      python_name: napari_tira.samples:msi_sample
+      python_name: napari_tira.demo.samples:msi_sample
     - id: napari-tira.mss_sample
       title: Download TCGA-A6-5667
-      python_name: napari_tira.samples:mss_sample
+      python_name: napari_tira.demo.samples:mss_sample
   readers:
     - command: napari-tira.get_reader
       # napari offers a reader by these patterns alone, so they leave out pictures and folders.

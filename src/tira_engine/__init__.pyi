@@ -18,6 +18,10 @@ from .encoders.statement import StatedRecipe as StatedRecipe
 from .evaluation.comparison import evaluate as evaluate
 from .evaluation.rule_out import calibrate as calibrate
 from .evaluation.screening import screen as screen
+from .export.qupath import write_geojson as write_geojson
+from .export.report import write_report as write_report
+from .models.card import ModelCard as ModelCard
+from .models.card import read_model_card as read_model_card
 from .models.folder import Model as Model
 from .models.folder import load_model as load_model
 from .models.folder import load_tissue_model as load_tissue_model
@@ -26,6 +30,7 @@ from .prediction.pipeline import Watch as Watch
 from .prediction.pipeline import predict as predict
 from .prediction.result import Piece as Piece
 from .prediction.result import Prediction as Prediction
+from .prediction.result import Score as Score
 from .prediction.result import Status as Status
 from .prediction.result_file import read_result as read_result
 from .prediction.scoring import score_bag as score_bag

@@ -11,7 +11,6 @@ from helpers import write_h5, write_tiff
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from napari_tira.raster import Raster
 from tira_engine import StatedRecipe, TiraError, read_bag, read_labels, read_region
 from tira_engine.core.names import safe_name, unique_name
 from tira_engine.slides.grid import Grid
@@ -19,6 +18,7 @@ from tira_engine.slides.opening import open_slide
 from tira_engine.slides.order import balanced_order, sweeping_order
 from tira_engine.slides.slide import Box, Size
 from tira_engine.tables.table import read_table, write_table
+from tira_engine.viewing.raster import Raster
 
 seeded = settings(
     derandomize=True,

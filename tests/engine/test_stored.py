@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from helpers import read_csv, tira, unpacked
 
-from napari_tira.worklist import Worklist
 from tira_engine import load_model, load_tissue_model, read_bag, read_result, score_bag
 from tira_engine.encoders.registry import DEFAULT_ENCODER
 from tira_engine.models.card import FORMAT_VERSION, STARTER_NAME
+from tira_engine.viewing.worklist import Worklist
 
 
 @pytest.fixture

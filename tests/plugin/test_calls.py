@@ -6,9 +6,9 @@ import numpy as np
 from helpers import read_csv, unpacked, write_tiff
 from qtpy.QtWidgets import QFileDialog
 
-from napari_tira.worklist import OLD_STARTER_FOLDER
 from tira_engine.core.organs import ORGANS
 from tira_engine.storage.files import data_dir
+from tira_engine.viewing.worklist import OLD_STARTER_FOLDER
 
 
 def choose(chooser, organ):

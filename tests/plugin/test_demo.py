@@ -7,7 +7,7 @@ import pytest
 from helpers import read_csv, tira
 from PIL import Image
 
-from napari_tira import synthetic
+from napari_tira.demo import synthetic
 from tira_engine.models.card import STARTER_DIR
 
 

@@ -16,16 +16,17 @@ from napari.components import ViewerModel
 from npe2 import PluginManager, PluginManifest
 
 import napari_tira
-from napari_tira.overlays import Overlays, readout
-from napari_tira.raster import Raster
-from napari_tira.reader import get_reader, slide_layer
-from napari_tira.regions import RegionLayers
-from napari_tira.samples import PublicSlide
-from napari_tira.stamps import file_stamp, has_changed
+from napari_tira.demo.samples import PublicSlide
+from napari_tira.layers.overlays import Overlays
+from napari_tira.layers.reader import get_reader, slide_layer
+from napari_tira.layers.regions import RegionLayers
 from tira_engine import TiraError, predict
 from tira_engine.export.maps import outline_px
+from tira_engine.frontend import readout
 from tira_engine.slides.readers import TIFF_SUFFIXES, VENDOR_SUFFIXES
 from tira_engine.slides.tiff import TiffSlide
+from tira_engine.viewing.raster import Raster
+from tira_engine.viewing.stamps import file_stamp, has_changed
 
 
 def test_the_manifest_offers_the_suffixes_of_slides(tmp_path):

@@ -18,7 +18,7 @@ from qtpy.QtWidgets import QFileDialog, QScrollArea
 from shapely.geometry import mapping
 from superqt.utils._ensure_thread import CallCallable
 
-from napari_tira.slicing import relay_slices
+from napari_tira.layers.slicing import relay_slices
 from tira_engine import predict
 from tira_engine.core import devices
 from tira_engine.encoders import runtime

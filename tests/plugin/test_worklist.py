@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from helpers import read_csv, write_dicom, write_tiff
 
-from napari_tira.stamps import file_stamp, has_changed
-from napari_tira.worklist import Worklist
 from tira_engine import EmbedOptions, predict
+from tira_engine.viewing.stamps import file_stamp, has_changed
+from tira_engine.viewing.worklist import Worklist
 
 
 def test_a_dicom_file_changes_with_its_siblings_but_not_with_another_slide(tmp_path):

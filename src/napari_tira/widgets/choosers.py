@@ -5,8 +5,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QComboBox, QFileDialog, QLineEdit, QSizePolicy, QWidget
 from superqt import QElidingLabel
 
-from napari_tira.session import Session
-from napari_tira.synthetic import SYNTHETIC_NOTICE, is_synthetic
+from napari_tira.demo.synthetic import SYNTHETIC_NOTICE, is_synthetic
 from napari_tira.widgets.parts import (
     CAUTION_STYLE,
     SMALL_STYLE,
@@ -16,8 +15,9 @@ from napari_tira.widgets.parts import (
     show_text,
     stack,
 )
-from tira_engine.core.errors import TiraError
-from tira_engine.slides.readers import SLIDE_SUFFIXES
+from napari_tira.work.session import Session
+from tira_engine import TiraError
+from tira_engine.frontend import SLIDE_SUFFIXES
 
 # An OME-Zarr slide is a folder, which is opened by one of the two files at its top.
 _PATTERNS = (*(f"*{suffix}" for suffix in SLIDE_SUFFIXES), "zarr.json", ".zattrs")

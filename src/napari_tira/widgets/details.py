@@ -4,10 +4,9 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QGridLayout, QWidget
 
-from napari_tira.session import Session
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, row, stack
-from tira_engine.export.report import readable_descriptors
-from tira_engine.topology.names import MEASURES
+from napari_tira.work.session import Session
+from tira_engine.frontend import MEASURES, readable_descriptors
 
 _OUTLINE_TIP = "What you outline is taken as the tumor, and nothing else is pooled."
 _IMPORT_TIP = "QuPath annotations of class Tumor, or of no class, as GeoJSON."

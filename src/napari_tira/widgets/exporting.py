@@ -5,23 +5,17 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QWidget
 
-from napari_tira.jobs import Job
-from napari_tira.session import Session
 from napari_tira.widgets.parts import button, row, stack
-from tira_engine.core.names import folder_key, safe_name, unique_name
-from tira_engine.export.qupath import write_geojson
-from tira_engine.export.report import write_report
-from tira_engine.prediction.result import Prediction
-from tira_engine.runs.slide_folder import write_outputs
+from napari_tira.work.jobs import Job
+from napari_tira.work.session import Session
+from tira_engine import Prediction, write_geojson, write_outputs, write_report
+from tira_engine.frontend import safe_name, unused_folder
 
 
 def new_folder(parent: QWidget, name: str) -> Path | None:
     """A folder that does not exist yet, inside one that the user picks: nothing is overwritten."""
     chosen = QFileDialog.getExistingDirectory(parent, "Choose where to export")
-    if not chosen:
-        return None
-    taken = {folder_key(entry.name) for entry in Path(chosen).iterdir()}
-    return Path(chosen) / safe_name(unique_name(name, taken))
+    return unused_folder(chosen, name) if chosen else None
 
 
 class ExportButtons(QWidget):

@@ -4,10 +4,9 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QWidget
 
-from napari_tira.session import Session
 from napari_tira.widgets.parts import CAUTION_STYLE, SMALL_STYLE, button, label, row, stack
-from tira_engine.bags.feature_file import FEATURE_SUFFIXES
-from tira_engine.core.errors import UnstatedRecipeError
+from napari_tira.work.session import Session
+from tira_engine.frontend import FEATURE_SUFFIXES, UnstatedRecipeError
 
 _FILTER = f"Feature files ({' '.join(f'*{suffix}' for suffix in FEATURE_SUFFIXES)})"
 

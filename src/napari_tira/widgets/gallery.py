@@ -1,16 +1,13 @@
 """The most attended and most telling tiles. A click flies there."""
 
-from io import BytesIO
-
 from qtpy.QtCore import QSize
 from qtpy.QtGui import QIcon, QPixmap
 from qtpy.QtWidgets import QPushButton, QWidget
 
-from napari_tira.jobs import Job, Link
-from napari_tira.session import Session
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, row, stack
-from tira_engine.export.maps import top_tiles
-from tira_engine.export.pictures import tile_picture
+from napari_tira.work.jobs import Job
+from napari_tira.work.session import Session
+from tira_engine.frontend import Link, top_tiles
 
 _ROWS, _TILES, _SIDE_PX = 3, 5, 56
 _TILES_IN_VIEW = 4
@@ -58,9 +55,8 @@ class Gallery(QWidget):
             pictures: Pictures = {}
             for caption, rows in top_tiles(result, _TILES, task).items():
                 for corner in xy_px[rows]:
-                    png = BytesIO()
-                    tile_picture(opened.slide, corner, tile_px, 2 * _SIDE_PX).save(png, "png")
-                    pictures.setdefault(caption, []).append((corner.tolist(), png.getvalue()))
+                    png = opened.tile_png(corner, tile_px, 2 * _SIDE_PX)
+                    pictures.setdefault(caption, []).append((corner.tolist(), png))
             return pictures
 
         self.job.start(read)

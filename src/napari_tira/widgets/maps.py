@@ -5,11 +5,10 @@ from functools import partial
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QLabel, QSlider, QWidget
 
-from napari_tira.overlays import DEFAULT_OPACITY
-from napari_tira.session import Session
+from napari_tira.layers.overlays import DEFAULT_OPACITY
 from napari_tira.widgets.parts import SMALL_STYLE, button, column, label, row, stack
-from tira_engine.export.maps import Heatmap, heatmaps
-from tira_engine.export.report import legend
+from napari_tira.work.session import Session
+from tira_engine.frontend import Heatmap, heatmaps, legend
 
 _BUTTONS = {
     "attention": ("Attention", "Where the model looked."),

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from qtpy.QtWidgets import QComboBox, QWidget
 
 from napari_tira.widgets.parts import label, row, stack
-from tira_engine.core.organs import ORGANS
+from tira_engine.frontend import ORGANS
 
 
 class OrganChooser(QWidget):

@@ -4,9 +4,7 @@ import napari
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QVBoxLayout, QWidget
 
-from napari_tira.jobs import Job
-from napari_tira.session import Session
-from napari_tira.slicing import relay_slices
+from napari_tira.layers.slicing import relay_slices
 from napari_tira.widgets.choosers import ModelChooser, SlideChooser
 from napari_tira.widgets.details import DescriptorTable, RegionTools
 from napari_tira.widgets.exporting import ExportButtons
@@ -17,8 +15,9 @@ from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import ERROR_STYLE, Folded, button, column, label, row, show_text
 from napari_tira.widgets.progress import JobProgress
 from napari_tira.widgets.scores import ScoresView
-from napari_tira.widgets.worklist import WorklistPage
-from tira_engine.models.withdrawn import OLD_STARTER_ID
+from napari_tira.widgets.worklist_page import WorklistPage
+from napari_tira.work.jobs import Job
+from napari_tira.work.session import Session
 
 _WIDTH_PX = 372
 _ANSWERED_BY_AN_OUTLINE = ("no_tumor", "tissue_microarray")
@@ -131,7 +130,7 @@ class TiraPanel(QWidget):
         self.organ.show_organ(session.entry.organ if session.entry else None)
         has_old = bool(session.entry and session.entry.has_old_starter_result)
         self.old_result_button.setVisible(
-            has_old and not (result and result.model.id == OLD_STARTER_ID)
+            has_old and not (result and any(note.code == "old_starter" for note in result.notes))
         )
         self.sections["tiles"].setVisible(bool(result and result.scores))
         self.sections["region"].setVisible(session.opened is not None)

@@ -4,9 +4,9 @@ import time
 
 from qtpy.QtWidgets import QProgressBar, QWidget
 
-from napari_tira.jobs import Job
 from napari_tira.widgets.parts import SMALL_STYLE, label, stack
-from tira_engine.core.progress import Progress
+from napari_tira.work.jobs import Job
+from tira_engine import Progress
 
 
 def time_left(seconds: float) -> str:

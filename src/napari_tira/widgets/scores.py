@@ -13,8 +13,8 @@ from napari_tira.widgets.parts import (
     show_text,
     stack,
 )
-from tira_engine.core.tasks import TASKS
-from tira_engine.prediction.result import Prediction, Score
+from tira_engine import Prediction, Score
+from tira_engine.frontend import TASKS
 
 _ACCENT = "#2f8fff"
 _MARGIN_PX = 4

@@ -2,7 +2,7 @@
 
 import typer
 
-from tira_engine.cli import embedding, evaluating, predicting, studying, training, upkeep
+from tira_engine.cli import doctor, embedding, evaluating, predicting, studying, training, upkeep
 
 app = typer.Typer(
     help="MSI and TMB from H&E whole-slide images. For research, not for diagnosis.",
@@ -23,5 +23,6 @@ for command in (
     studying.study,
     upkeep.encoders,
     upkeep.cache,
+    doctor.doctor,
 ):
     app.command()(command)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import shapely
 
-from napari_tira.owned import OWNED_KEY, placement, remove_layers
-from tira_engine.core.arrays import Floats
-from tira_engine.slides.polygons import edges_of, valid_areas
-from tira_engine.slides.region import Region
+from napari_tira.layers.owned import OWNED_KEY, placement, remove_layers
+from tira_engine import Region
+from tira_engine.frontend import Floats, edges_of, valid_areas
 
 _COLORS = {"Include": "#00d46a", "Exclude": "#ff7a00", "Tumor": "#ffe600"}
 _WIDTH_SCREEN_PX = 2.5

@@ -1,4 +1,4 @@
-"""What is installed, and what to do about whatever is not."""
+"""`tira doctor`: what is installed, and what to do about whatever is not."""
 
 import os
 import subprocess
@@ -9,6 +9,9 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+import typer
+
+from tira_engine.cli.console import complain, say
 from tira_engine.core.errors import TiraError, explain
 from tira_engine.storage.files import cache_dir, write_text
 
@@ -77,7 +80,7 @@ def _qupath_script() -> str:
     return str(script)
 
 
-CHECKS: dict[str, Callable[[], str]] = {
+_CHECKS: dict[str, Callable[[], str]] = {
     "Program": _program,
     "Slides": _slides,
     "Computing": _computing,
@@ -86,3 +89,16 @@ CHECKS: dict[str, Callable[[], str]] = {
     "Viewer": _viewer,
     "QuPath script": _qupath_script,
 }
+
+
+def doctor() -> None:
+    """Say what is installed, and what to fix."""
+    faults = 0
+    for name, check in _CHECKS.items():
+        try:
+            say(f"{name}: {check()}")
+        except Exception as error:
+            faults += 1
+            fix = " Install napari-tira again." if isinstance(error, ImportError) else ""
+            complain(f"{name}: {explain(error)}{fix}")
+    raise typer.Exit(1 if faults else 0)

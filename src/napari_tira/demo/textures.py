@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from tira_engine.core.arrays import Floats, Pixels
+from tira_engine.frontend import Floats, Pixels
 
 GLASS_LEVEL = 244
 # Optical densities of the two stains in red, green and blue.

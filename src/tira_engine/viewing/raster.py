@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_tira.owned import placement
 from tira_engine.core.arrays import Floats, Ints
 
 _MAX_SIDE = 4096
@@ -38,9 +37,3 @@ class Raster:
 
     def paint(self, values: Floats | Ints, empty: float) -> Any:
         return np.append(values, np.array(empty, values.dtype))[self.rows]
-
-    def placement(self, mpp: float | None) -> dict[str, Any]:
-        """napari puts whole coordinates at the centers of pixels, of the slide and of ours."""
-        unit = mpp or 1.0
-        center_px = np.array(self.origin_px[::-1]) + (self.step_px - 1) / 2
-        return placement(mpp) | {"scale": (self.step_px * unit,) * 2, "translate": center_px * unit}

@@ -8,16 +8,14 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QHeaderView, QTreeWidget, QTreeWidgetItem, QWidget
 
-from napari_tira.jobs import Job
-from napari_tira.session import Session
 from napari_tira.widgets.exporting import new_folder
 from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, plain_tip, row, stack
 from napari_tira.widgets.progress import JobProgress
-from napari_tira.worklist import Entry
-from tira_engine.core.organs import is_zero_shot
-from tira_engine.core.tasks import TASKS
-from tira_engine.models.card import ModelCard
+from napari_tira.work.jobs import Job
+from napari_tira.work.session import Session
+from tira_engine import ModelCard
+from tira_engine.frontend import TASKS, Entry, is_zero_shot
 
 _FAILURES = {"unknown_resolution": "needs µm/px", "unsupported": "not supported"}
 

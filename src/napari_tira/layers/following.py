@@ -5,8 +5,9 @@ from typing import Any
 
 from qtpy.QtCore import QObject, QTimer
 
-from napari_tira.owned import owned_layers, remove_layers
-from napari_tira.reader import METADATA_KEY, OpenSlide
+from napari_tira.layers.owned import owned_layers, remove_layers
+from napari_tira.layers.reader import METADATA_KEY
+from tira_engine.frontend import OpenSlide
 
 
 class SlideFollower(QObject):

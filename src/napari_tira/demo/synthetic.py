@@ -7,12 +7,9 @@ import shapely
 import tifffile
 from PIL import Image
 
-from napari_tira.textures import GLASS_LEVEL, Texture, paint, smooth_noise
-from tira_engine.core.arrays import Pixels
-from tira_engine.core.progress import OnProgress, quiet, track
-from tira_engine.slides.region import Region
-from tira_engine.slides.slide import Size
-from tira_engine.storage.files import cache_dir, writing
+from napari_tira.demo.textures import GLASS_LEVEL, Texture, paint, smooth_noise
+from tira_engine import Region
+from tira_engine.frontend import OnProgress, OpenSlide, Pixels, cache_dir, quiet, track, writing
 
 SYNTHETIC_NOTICE = "This slide is synthetic: drawn by a program. Its scores mean nothing."
 MPP = 0.5
@@ -103,9 +100,10 @@ def layout(width_px: int, height_px: int, seed: int = 0) -> Pixels:
     return kinds
 
 
-def tumor_outline(size: Size) -> Region:
+def tumor_outline(opened: OpenSlide) -> Region:
     """An outline around the drawn tumor. A drawing is not expected to pass for a real one."""
     circle = shapely.Point(_TUMOR_AT).buffer(_TUMOR_RADIUS)
+    size = opened.slide.size
     half_px = np.array([size.width_px, size.height_px]) / 2
     return Region((shapely.transform(circle, lambda xy: (xy + 1) * half_px),))
 

@@ -16,7 +16,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from napari_tira.stamps import has_changed
 from tira_engine.bags.inputs import Input, find_inputs
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import as_text, folder_key, unique_name, unnumbered
@@ -31,7 +30,9 @@ from tira_engine.models.card import STARTER_NAME, ModelCard
 from tira_engine.prediction.calls import CALL_CODES, for_organ
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.result_file import read_result, write_result
+from tira_engine.slides.resolution import resolve
 from tira_engine.storage.files import data_dir
+from tira_engine.viewing.stamps import has_changed
 
 FORMAT_VERSION = 2
 # What `_model_key` gave for the withdrawn starter, whose results stay apart from the current one's.
@@ -119,6 +120,7 @@ class Worklist:
             shutil.rmtree(self._folder / _key(str(path)), ignore_errors=True)
 
     def set_mpp(self, path: Path, mpp: float | None) -> None:
+        mpp = None if mpp is None else resolve("", None, mpp).mpp
         self.add([path])
         with self._database() as database:
             database.execute("UPDATE slides SET mpp = ? WHERE path = ?", (mpp, str(path)))

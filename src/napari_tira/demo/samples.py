@@ -10,10 +10,10 @@ import requests
 from napari.utils import progress
 from qtpy.QtCore import QCoreApplication
 
-from napari_tira.reader import LayerData, slide_layer
-from napari_tira.synthetic import synthetic_slide
-from tira_engine.core.errors import TiraError
-from tira_engine.storage.files import cache_dir
+from napari_tira.demo.synthetic import synthetic_slide
+from napari_tira.layers.reader import LayerData, slide_layer
+from tira_engine import TiraError
+from tira_engine.frontend import cache_dir
 
 
 @dataclass(frozen=True)

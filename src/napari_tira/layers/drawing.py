@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from napari_tira.overlays import Overlays
-from tira_engine.prediction.result import Prediction
+from napari_tira.layers.overlays import Overlays
+from tira_engine import Prediction
 
 
 class MapDrawer(QObject):

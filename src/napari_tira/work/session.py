@@ -8,26 +8,39 @@ from typing import Any
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from napari_tira.drawing import MapDrawer
-from napari_tira.following import SlideFollower
-from napari_tira.jobs import Job, Link
-from napari_tira.listening import listen_while_alive
-from napari_tira.overlays import Overlays, readout
-from napari_tira.owned import owned_layers, placement, remove_layers
-from napari_tira.reader import OpenSlide, slide_layer
-from napari_tira.regions import RegionLayers
-from napari_tira.scoring import Choices, Features, Scorer
-from napari_tira.stamps import has_changed
-from napari_tira.synthetic import is_synthetic, tumor_outline
-from napari_tira.worklist import Entry, Worklist
-from tira_engine.bags.inputs import Input
-from tira_engine.core.errors import CancelledError, ResolutionError, UnstatedRecipeError, explain
-from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.models.card import ModelCard, read_model_card
-from tira_engine.prediction.calls import for_organ
-from tira_engine.prediction.result import Prediction
-from tira_engine.slides.region import read_region, read_tumor
-from tira_engine.slides.resolution import resolve
+from napari_tira.demo.synthetic import is_synthetic, tumor_outline
+from napari_tira.layers.drawing import MapDrawer
+from napari_tira.layers.following import SlideFollower
+from napari_tira.layers.listening import listen_while_alive
+from napari_tira.layers.overlays import Overlays
+from napari_tira.layers.owned import owned_layers, placement, remove_layers
+from napari_tira.layers.reader import slide_layer
+from napari_tira.layers.regions import RegionLayers
+from napari_tira.work.jobs import Job
+from tira_engine import (
+    Input,
+    ModelCard,
+    Prediction,
+    StatedRecipe,
+    read_model_card,
+    read_region,
+    read_tumor,
+)
+from tira_engine.frontend import (
+    CancelledError,
+    Choices,
+    Entry,
+    Features,
+    Link,
+    OpenSlide,
+    ResolutionError,
+    Scorer,
+    UnstatedRecipeError,
+    Worklist,
+    explain,
+    for_organ,
+    readout,
+)
 
 
 class Session(QObject):
@@ -165,7 +178,7 @@ class Session(QObject):
             self.attempt(lambda: self.worklist.add([opened.given]))
         self._restore()
         if opened and is_synthetic(opened.path):
-            self.regions.add(tumor_outline(opened.slide.size), self.mpp, is_tumor=True)
+            self.regions.add(tumor_outline(opened), self.mpp, is_tumor=True)
 
     def _restore(self) -> None:
         """Drop whatever is running or shown, and show this slide's stored result if it has one."""
@@ -202,9 +215,7 @@ class Session(QObject):
     def set_mpp(self, mpp: float | None) -> None:
         """Use the user's resolution for this slide from now on; None goes back to the file's."""
         if self.opened is not None:
-            self.worklist.set_mpp(
-                self.opened.path, None if mpp is None else resolve("", None, mpp).mpp
-            )
+            self.worklist.set_mpp(self.opened.path, mpp)
             self.said.emit("", False)
             self._restore()
             self.viewer.reset_view()
@@ -227,12 +238,11 @@ class Session(QObject):
     def import_region(self, path: Path, *, is_tumor: bool = False) -> None:
         if self.opened is None:
             return
-        region, slide = (read_tumor if is_tumor else read_region)(path), self.opened.slide
+        region = (read_tumor if is_tumor else read_region)(path)
         if region.is_everything:
             self.said.emit(f"{path.name} is a result of the whole slide, with no region.", False)
         else:
-            region = region.on_plane(slide.bounds_origin_px, slide.reading.stretch)
-            self.regions.add(region, self.mpp, is_tumor=is_tumor)
+            self.regions.add(self.opened.placed(region), self.mpp, is_tumor=is_tumor)
 
     def clear_region(self) -> None:
         had_region = not self.regions.is_empty()
@@ -254,7 +264,7 @@ class Session(QObject):
         if self.entry is None or self.opened is None:
             self.said.emit("Open a slide first.", True)
             return
-        if has_changed(self.opened.path, self.opened.stamp):
+        if self.opened.has_changed():
             # Or the new file's maps would lie on the old one's picture.
             features = self.features.path if self.features else None
             self.open(self.opened.path, then_predict=True, features=features)

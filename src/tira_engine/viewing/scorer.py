@@ -7,9 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_tira.jobs import Link
-from napari_tira.stamps import file_stamp
-from napari_tira.worklist import Entry, Worklist
 from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.core.errors import CancelledError, TiraError, explain
@@ -19,6 +16,9 @@ from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.models.card import ModelCard
 from tira_engine.prediction.result import Prediction, failure
 from tira_engine.slides.region import Region
+from tira_engine.viewing.link import Link
+from tira_engine.viewing.stamps import file_stamp
+from tira_engine.viewing.worklist import Entry, Worklist
 
 if TYPE_CHECKING:
     from tira_engine.models.folder import Model

@@ -6,31 +6,15 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, Signal
 
-from tira_engine.core.errors import CancelledError, TiraError
-from tira_engine.core.progress import Progress
+from tira_engine import Progress, TiraError
+from tira_engine.frontend import Link
 
 _PROGRESS_EVERY_S = 0.1
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Link:
-    """What running work has of its job."""
-
-    stop: threading.Event
-    report: Callable[[Progress], None]
-    share: Callable[[object], None]
-
-    def checkpoint(self, progress: Progress) -> None:
-        """Report progress, or end the work here if it was asked to stop."""
-        if self.stop.is_set():
-            raise CancelledError("Stopped.")
-        self.report(progress)
 
 
 def _hand_back_memory() -> None:

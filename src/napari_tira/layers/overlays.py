@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 from napari.utils import Colormap, DirectLabelColormap
 
-from napari_tira.owned import OWNED_KEY, placement, remove_layers
-from napari_tira.raster import Raster
-from tira_engine.core.arrays import Ints
-from tira_engine.core.tissue import TISSUES
-from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, Heatmap, heatmaps, outline_px
-from tira_engine.prediction.result import Prediction
-from tira_engine.slides.quality import FLAW_LABELS, Flaw
+from napari_tira.layers.owned import OWNED_KEY, placement, remove_layers
+from tira_engine import Prediction
+from tira_engine.frontend import (
+    INTERFACE_COLOR,
+    ClassMap,
+    Heatmap,
+    Ints,
+    Raster,
+    class_maps,
+    heatmaps,
+    outline_px,
+)
 
 LAYER_NAMES = {
     "tissue": "Tissue classes",
@@ -138,13 +143,7 @@ def _layer_contents(prediction: Prediction, mpp: float | None) -> dict[str, dict
         return {}
     raster = Raster.of(tiling.xy_px, tiling.tile_px)
     contents = {key: _heatmap(one, raster, mpp) for key, one in heatmaps(prediction).items()}
-    if maps.probabilities is not None:
-        names = {index: (tissue.label, tissue.color) for index, tissue in enumerate(TISSUES, 1)}
-        contents["tissue"] = _labels(maps.probabilities.argmax(axis=1) + 1, names, raster, mpp)
-    if len(tiling.flawed):
-        names = {int(flaw): (label, FLAW_COLORS[flaw]) for flaw, label in FLAW_LABELS.items()}
-        flawed = Raster.of(tiling.flawed[:, :2], tiling.tile_px)
-        contents["flawed"] = _labels(tiling.flawed[:, 2], names, flawed, mpp)
+    contents |= {key: _labels(one, mpp) for key, one in class_maps(prediction).items()}
     if maps.interface is not None:
         contents["interface"] = _outlines(tiling.xy_px[maps.interface], tiling.tile_px, mpp)
     return contents
@@ -155,19 +154,17 @@ def _heatmap(heatmap: Heatmap, raster: Raster, mpp: float | None) -> dict[str, A
         "data": raster.paint(heatmap.values.astype(np.float32), np.nan),
         "contrast_limits": heatmap.limits,
         "colormap": Colormap(heatmap.rgba(np.linspace(0, 1, 65)), name=f"TIRA {heatmap.colormap}"),
-        **raster.placement(mpp),
+        **_placement_of(raster, mpp),
     }
 
 
-def _labels(
-    values: Ints, names: dict[int, tuple[str, str]], raster: Raster, mpp: float | None
-) -> dict[str, Any]:
-    colors = {None: "transparent"} | {value: color for value, (_, color) in names.items()}
+def _labels(class_map: ClassMap, mpp: float | None) -> dict[str, Any]:
+    colors, labels = class_map.colors, class_map.labels
     return {
-        "data": raster.paint(values.astype(np.uint8), 0),
-        "colormap": DirectLabelColormap(color_dict=colors),
-        "features": {"index": list(names), "class": [label for label, _ in names.values()]},
-        **raster.placement(mpp),
+        "data": class_map.raster.paint(class_map.numbers.astype(np.uint8), 0),
+        "colormap": DirectLabelColormap(color_dict={None: "transparent", **colors}),
+        "features": {"index": list(labels), "class": list(labels.values())},
+        **_placement_of(class_map.raster, mpp),
     }
 
 
@@ -183,25 +180,8 @@ def _outlines(xy_px: Ints, tile_px: int, mpp: float | None) -> dict[str, Any]:
     }
 
 
-def readout(prediction: Prediction, x_px: float, y_px: float) -> str:
-    """What is known of the tile at a point, measured from the slide's edge."""
-    tiling, maps = prediction.tiling, prediction.maps
-
-    def rows_at(corners: Ints) -> Ints:
-        offsets = np.array([x_px, y_px]) - corners
-        return np.flatnonzero(((offsets >= 0) & (offsets < tiling.tile_px)).all(axis=1))
-
-    for row in rows_at(tiling.flawed[:, :2]):
-        return f"{FLAW_LABELS[Flaw(tiling.flawed[row, 2])]}: left out"
-    if tiling.xy_px is None or not len(rows := rows_at(tiling.xy_px)):
-        return ""
-    row, parts = rows[-1], []
-    if maps.probabilities is not None:
-        chances = maps.probabilities[row]
-        parts.append(f"{TISSUES[chances.argmax()].label} {chances.max():.0%}")
-    if maps.attention is not None:
-        weight = maps.attention[row]
-        parts.append(f"log10 attention {np.log10(weight):.2f}" if weight else "not pooled")
-    if maps.interface is not None and maps.interface[row]:
-        parts.append("interface")
-    return ", ".join(parts)
+def _placement_of(raster: Raster, mpp: float | None) -> dict[str, Any]:
+    """Scale and shift a raster onto its tiles. napari puts whole coordinates at pixels' centers."""
+    unit = mpp or 1.0
+    center_px = np.array(raster.origin_px[::-1]) + (raster.step_px - 1) / 2
+    return placement(mpp) | {"scale": (raster.step_px * unit,) * 2, "translate": center_px * unit}

@@ -1,0 +1,1 @@
+"""Slides to try the plugin on: a synthetic one, and two public ones."""

@@ -1,0 +1,1 @@
+"""The slide, its maps and its regions as layers of napari."""
