@@ -1,6 +1,6 @@
 """The docked panel: the score first, the detail folded away."""
 
-import napari
+from napari import Viewer  # Before Qt, whose import hook breaks pydantic if that is half loaded.
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QVBoxLayout, QWidget
 
@@ -24,7 +24,7 @@ _ANSWERED_BY_AN_OUTLINE = ("no_tumor", "tissue_microarray")
 
 
 class TiraPanel(QWidget):
-    def __init__(self, napari_viewer: napari.Viewer) -> None:
+    def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
         relay_slices(napari_viewer)
         self.session = session = Session(napari_viewer, self)
