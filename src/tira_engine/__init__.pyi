@@ -6,8 +6,8 @@ from .bags.inputs import embed as embed
 from .bags.inputs import find_inputs as find_inputs
 from .bags.options import EmbedOptions as EmbedOptions
 from .cohorts.cases import gather_cohort as gather_cohort
-from .cohorts.labels import LabelOptions as LabelOptions
-from .cohorts.labels import read_labels as read_labels
+from .cohorts.label_table import LabelOptions as LabelOptions
+from .cohorts.label_table import read_labels as read_labels
 from .cohorts.measurements import read_descriptors as read_descriptors
 from .cohorts.scores import read_scores as read_scores
 from .core.errors import TiraError as TiraError

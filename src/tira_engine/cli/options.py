@@ -13,6 +13,7 @@ from tira_engine.core.organs import ORGANS
 from tira_engine.encoders.registry import ENCODERS
 
 if TYPE_CHECKING:
+    from tira_engine.cohorts.label_table import LabelOptions
     from tira_engine.cohorts.labels import Labels
     from tira_engine.encoders.statement import StatedRecipe
     from tira_engine.runs.cluster import Cluster
@@ -138,17 +139,37 @@ MsiCutoff = Annotated[
     float | None,
     typer.Option(help="The MSI score from which a tumor is MSI-H.", rich_help_panel=_LABELS),
 ]
+TaskOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--task",
+        metavar="NAME[=COLUMN]",
+        help="A yes/no label, such as BRAF, and its column. Repeatable; the first is the main one.",
+        show_default="MSI and TMB",
+        rich_help_panel=_LABELS,
+    ),
+]
+
+
+def label_options_from(context: typer.Context) -> "LabelOptions":
+    """The command's options that describe the label table."""
+    from dataclasses import fields
+
+    from tira_engine.cohorts.label_table import LabelOptions
+
+    given = {field.name: context.params.get(field.name) for field in fields(LabelOptions)}
+    try:
+        return LabelOptions(**given | {"tasks": context.params.get("task") or ()})
+    except TiraError as error:
+        raise typer.BadParameter(str(error), param_hint="--task") from error
 
 
 def labels_from(context: typer.Context) -> "Labels":
-    """Read `--labels`, as the command's label options describe it."""
-    from dataclasses import fields
+    """Read `--labels`, and say which columns were used."""
+    from tira_engine.cohorts.label_table import read_labels
 
-    from tira_engine.cohorts.labels import LabelOptions, read_labels
-
-    given = {field.name: context.params.get(field.name) for field in fields(LabelOptions)}
-    labels = read_labels(context.params["labels"], LabelOptions(**given))
-    say(labels.origin)
+    labels = read_labels(context.params["labels"], label_options_from(context))
+    say(" ".join(labels.notes))
     return labels
 
 

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from tira_engine.core.names import key_of
+from tira_engine.core.names import simplified
+from tira_engine.core.notes import Note
 from tira_engine.tables.table import Table, is_missing
 
 _SITE_NAME_COLUMN, _SITE_CODE_COLUMN = "tissue source site", "tissue source site code"
@@ -22,7 +23,9 @@ _CODE = re.compile(r"([A-Z0-9]{2}|\d)(?:[.,]0+)?", re.IGNORECASE)
 _Texts = Sequence[str | None]
 
 
-def read_hospitals(table: Table, ids: Sequence[str], barcode_sites: _Texts) -> tuple[_Texts, str]:
+def read_hospitals(
+    table: Table, ids: Sequence[str], barcode_sites: _Texts
+) -> tuple[_Texts, list[Note]]:
     """Each row's hospital or None, and a note for the user if a column had to be ignored.
 
     `ids` has each row's patient, and `barcode_sites` the site code in that id, if it is a barcode.
@@ -37,16 +40,17 @@ def read_hospitals(table: Table, ids: Sequence[str], barcode_sites: _Texts) -> t
     if any(codes):
         names = _as_institutions(names, codes)
     names = _spelled_alike(names)
-    note = ""
+    notes = []
     # In cBioPortal's colorectal table, this column has most names on other patients' rows.
     if not own_column and any(len(found) > 1 for found in _names_by(codes, names).values()):
         names = [None] * len(ids)
-        note = f"Column {column} is ignored: it gives one TCGA site code several hospitals."
+        text = f"Column {column} is ignored: it gives one TCGA site code several hospitals."
+        notes.append(Note("hospital_column_ignored", text, column=str(column)))
     names = _filled(names, [name.casefold() for name in ids])
     institutions = [institution_of(code) if code else None for code in codes]
     # A blank row joins the named rows of its institution, whatever the table calls that.
     names = _filled(_filled(names, codes), institutions)
-    return [name or known for name, known in zip(names, institutions, strict=True)], note
+    return [name or known for name, known in zip(names, institutions, strict=True)], notes
 
 
 def institution_of(code: str) -> str:
@@ -89,7 +93,7 @@ def _as_institutions(names: _Texts, codes: _Texts) -> _Texts:
     return [
         institution_of(short[row])
         if are_codes and row in short
-        else known.get(key_of(name or ""), name)
+        else known.get(simplified(name or ""), name)
         for row, name in enumerate(names)
     ]
 
@@ -131,7 +135,7 @@ def _institutions_by_code() -> dict[str, str]:
 def _institutions_by_spelling() -> dict[str, str]:
     sites = tomllib.loads(_sites_file())
     return {
-        key_of(spelling): name
+        simplified(spelling): name
         for name in sites["codes"]
         for spelling in (name, *sites["spellings"].get(name, ()))
     }

@@ -11,7 +11,7 @@ from tira_engine.cohorts.labels import (
     is_normal_tissue,
     patient_id,
 )
-from tira_engine.core.names import folder_key, is_numbered, key_of, unnumbered
+from tira_engine.core.names import folder_key, is_numbered, simplified, unnumbered
 from tira_engine.slides.readers import PICTURE_SUFFIXES
 from tira_engine.storage.places import file_name
 from tira_engine.tables.table import Table
@@ -72,7 +72,7 @@ def why_unscored(
     labels: Labels,
 ) -> dict[str, str]:
     """The reasons, for each labelled patient who has none of the `used` rows."""
-    statuses = _texts(table, "status").map(lambda text: "" if key_of(text) == "ok" else text)
+    statuses = _texts(table, "status").map(lambda text: "" if simplified(text) == "ok" else text)
     given = zip(_texts(table, "reason"), statuses, strict=True)
     reasons = defaultdict(list)
     for line, (code, status) in zip(rows.index, given, strict=True):

@@ -17,7 +17,7 @@ from tira_engine.cohorts.labels import (
 from tira_engine.cohorts.score_rows import NAMESAKES, patients_of_rows, why_unscored
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError
-from tira_engine.core.names import key_of
+from tira_engine.core.names import simplified
 from tira_engine.core.notes import Note
 from tira_engine.core.tasks import TASKS
 from tira_engine.models.card import MODEL_FILE, ModelCard, read_model_card
@@ -139,7 +139,7 @@ def read_scores(path: Path | str, labels: Labels) -> ScoredCohort:
     frame[ENRICHMENT] = _enrichment(path, table, names)
     scored, matched = frame[list(TASKS)].notna().any(axis=1), frame["patient"] != ""
     if status := table.find("status"):
-        scored &= table.cells[status].map(key_of) == "ok"
+        scored &= table.cells[status].map(simplified) == "ok"
     if not scored.any():
         raise TiraError(
             f"No scored row is in {table.name}: all are blank, or their status is not ok."

@@ -61,6 +61,28 @@ def weighted_auroc(truth: Flags, scores: Floats, counts: Floats) -> Floats:
         return np.asarray(wins / (positives.sum(axis=1) * passed[:, -1]))
 
 
+def weighted_auprc(truth: Flags, scores: Floats, counts: Floats) -> Floats:
+    """The area under the precision-recall curve for each row of `counts`, as average precision.
+
+    That is the mean, over the positive patients, of the precision at each one's score.
+    """
+    order = np.argsort(-scores)
+    # Tied patients are called together, so each positive takes the totals at the end of its tie.
+    last = np.searchsorted(-scores[order], -scores[truth], "right") - 1
+    called = counts[:, order].cumsum(axis=1)[:, last]
+    found = (counts * truth)[:, order].cumsum(axis=1)[:, last]
+    positives = counts[:, truth]
+    precision = np.divide(found, called, out=np.zeros_like(found), where=called > 0)
+    with np.errstate(invalid="ignore"):
+        area = (positives * precision).sum(axis=1) / positives.sum(axis=1)
+    return np.where(counts[:, ~truth].any(axis=1), area, np.nan)
+
+
+def auprc(truth: Flags, scores: Floats) -> float:
+    """The area under the precision-recall curve. Chance gives the share of positives."""
+    return float(weighted_auprc(truth, scores, np.ones((1, len(truth))))[0])
+
+
 def auroc(truth: Flags, scores: Floats) -> float:
     return float(weighted_auroc(truth, scores, np.ones((1, len(truth))))[0])
 

@@ -4,15 +4,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from tira_engine.cohorts.labels import (
-    PATIENT_COLUMNS,
-    labels_of,
-    patient_ids,
-    without_normal_tissue,
-)
+from tira_engine.cohorts.label_table import patient_ids, without_normal_tissue
+from tira_engine.cohorts.labels import PATIENT_COLUMNS, labels_of
 from tira_engine.cohorts.measurements import by_patient
 from tira_engine.core.errors import TiraError
-from tira_engine.core.names import key_of
+from tira_engine.core.names import simplified
 from tira_engine.tables.table import read_table
 from tira_engine.topology.names import DESCRIPTORS
 
@@ -65,9 +61,9 @@ def read_selection(path: Path | str) -> tuple[str, ...]:
     """The descriptors that a screening table keeps."""
     table = read_table(path, ("descriptor", "selected"))
     kept = table.cells[table.require("descriptor")][table.numbers(table.require("selected")) == 1]
-    names = {key_of(name): name for name in DESCRIPTORS}
-    for line in kept.index[~kept.map(key_of).isin(names)]:
+    names = {simplified(name): name for name in DESCRIPTORS}
+    for line in kept.index[~kept.map(simplified).isin(names)]:
         raise table.error(line, str(kept.name), "is not one of the 18 descriptors")
     if kept.empty:
         raise TiraError(f"{table.name} selects no descriptor.")
-    return tuple(dict.fromkeys(names[key_of(name)] for name in kept))
+    return tuple(dict.fromkeys(names[simplified(name)] for name in kept))

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from tira_engine.cohorts.cases import Cohort, gather_cohort
-from tira_engine.cohorts.labels import Labels, labels_of, read_labels
+from tira_engine.cohorts.label_table import read_labels
+from tira_engine.cohorts.labels import Labels, labels_of
 from tira_engine.cohorts.measurements import read_descriptors
 from tira_engine.core.errors import TiraError
 from tira_engine.core.progress import OnProgress, track

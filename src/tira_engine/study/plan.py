@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from tira_engine.cohorts.labels import LabelOptions
+from tira_engine.cohorts.label_table import LabelOptions
 from tira_engine.core.errors import TiraError
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
@@ -67,7 +67,7 @@ class CohortPlan(Section):
 
     @property
     def label_options(self) -> LabelOptions:
-        return LabelOptions(**{f.name: getattr(self, f.name) for f in fields(LabelOptions)})
+        return LabelOptions(**{f.name: getattr(self, f.name) for f in fields(LabelOptions)[:-1]})
 
     def features_of(self, encoder: str) -> Path:
         return Path(str(self.features).replace("{encoder}", encoder))

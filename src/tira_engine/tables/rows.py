@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from tira_engine.core.errors import TiraError
-from tira_engine.core.names import key_of
+from tira_engine.core.names import simplified
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_TABLE_CELLS = 20_000_000
@@ -44,7 +44,7 @@ def read_rows(
         raise TiraError(f"{path} does not exist or is not a file.")
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise TiraError(f"{path.name} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table.")
-    known = {key_of(name) for name in known_columns}
+    known = {simplified(name) for name in known_columns}
     try:
         readings = list((_sheets if path.suffix.lower() == ".xlsx" else _delimited)(path, known))
         best = _best(readings, path.name)
@@ -52,7 +52,7 @@ def read_rows(
             # Counted first, since the cells up to the limit would already take gigabytes.
             lines = _lines(path, best.delimiter)
             filled = sum(bool(line.strip(f"{best.delimiter} \n")) for line in lines)
-            _require_few_cells(filled * len(best.header), path.name)
+            require_few_cells(filled * len(best.header), path.name)
         body = _within_limit(best.rows, len(best.header), path.name)
     except UnicodeDecodeError as error:
         raise TiraError(
@@ -125,11 +125,11 @@ def _within_limit(rows: Iterable[NumberedRow], width: int, name: str) -> list[Nu
     for row in rows:
         if any(row[1]):
             kept.append(row)
-            _require_few_cells(cells := cells + max(width, len(row[1])), name)
+            require_few_cells(cells := cells + max(width, len(row[1])), name)
     return kept
 
 
-def _require_few_cells(cells: int, name: str) -> None:
+def require_few_cells(cells: int, name: str) -> None:
     if cells > MAX_TABLE_CELLS:
         raise TiraError(f"{name} is over the limit of {MAX_TABLE_CELLS:,} cells.")
 
@@ -141,7 +141,7 @@ def _reading(
     early = list(islice(rows, _HEADER_WITHIN_ROWS))
 
     def merit(cells: list[str]) -> tuple[bool, bool, int, int]:
-        hits = sum(key_of(cell) in known for cell in cells)
+        hits = sum(simplified(cell) in known for cell in cells)
         is_comment = any(cell.startswith("#") for cell in cells[:1])
         return hits > 0, not is_comment, hits, sum(bool(cell.strip()) for cell in cells)
 

@@ -8,16 +8,20 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tira_engine.core.arrays import Floats
 from tira_engine.core.errors import TiraError
-from tira_engine.core.names import as_typed, key_of
+from tira_engine.core.names import as_typed, simplified
+from tira_engine.core.notes import Note
 from tira_engine.storage.files import writing
-from tira_engine.tables.rows import NumberedRow, read_rows
+from tira_engine.tables.rows import NumberedRow, read_rows, require_few_cells
 
+TableSource = Path | str | pd.DataFrame
+_FRAME_NAME = "The DataFrame"
 _MISSING = {
     *("", "na", "nan", "null", "none", "missing", "unknown"),
     *("notavailable", "notevaluated", "notevaluable", "nottested", "indeterminate"),
@@ -28,39 +32,49 @@ _FENCE = re.compile(r"(```+|~~~+)[a-z]*")
 
 
 def is_missing(cell: str) -> bool:
-    return key_of(cell) in _MISSING and "+" not in cell
+    return simplified(cell) in _MISSING and "+" not in cell
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Text cells under the file's own column names, indexed by line number."""
+    """A table's cells as text, under its own column names.
+
+    The index of `cells` holds each row's number, which errors quote: its line in a file, or its
+    place in a DataFrame. `row_word` is "line" or "row" accordingly.
+    """
 
     name: str
     cells: pd.DataFrame
     delimiter: str
+    row_word: str = "line"
 
     def matching(self, aliases: Iterable[str]) -> list[str]:
-        keys = {key_of(alias) for alias in aliases}
-        return [column for column in self.cells.columns if key_of(column) in keys]
+        """The columns with any of these names, whatever their case and punctuation."""
+        wanted = {simplified(alias) for alias in aliases}
+        return [column for column in self.cells.columns if simplified(column) in wanted]
 
-    def find(self, *aliases: str, option: str | None = None) -> str | None:
+    def find(self, *aliases: str) -> str | None:
         """The one column with any of these names, or None. Several are an error."""
         found = self.matching(aliases)
         if len(found) > 1:
-            fix = f"Choose one with {option}." if option else "Keep one, or rename the others."
-            raise TiraError(
+            text = (
                 f"{self.name} has several columns that could be '{aliases[0]}': "
-                f"{', '.join(found)}. {fix}"
+                f"{', '.join(found)}. Keep one, or rename the others."
             )
+            raise TiraError(Note("column_ambiguous", text, column=aliases[0]))
         return found[0] if found else None
 
-    def require(self, *aliases: str, option: str | None = None) -> str:
-        column = self.find(*aliases, option=option)
+    def require(self, *aliases: str) -> str:
+        """The one column with any of these names. None or several are an error."""
+        column = self.find(*aliases)
         if column is None:
-            fix = f"Name it with {option}. " if option else ""
-            listed = ", ".join(self.cells.columns[:40])
-            raise TiraError(f"{self.name} has no column '{aliases[0]}'. {fix}It has: {listed}.")
+            text = f"{self.name} has no column '{aliases[0]}'. It has: {self.column_list()}."
+            raise TiraError(Note("column_missing", text, column=aliases[0]))
         return column
+
+    def column_list(self) -> str:
+        """The first column names, for a message."""
+        return ", ".join(self.cells.columns[:40])
 
     def numbers(self, column: str) -> Floats:
         """A column as finite numbers, with NaN for its missing cells."""
@@ -96,18 +110,43 @@ class Table:
             )
         return text.str.replace(",", ".")
 
-    def error(self, line: int, column: str, problem: str) -> TiraError:
+    def error(self, line: int, column: str, problem: str, code: str = "bad_cell") -> TiraError:
+        """An error that quotes one cell and says where it is. `problem` ends the sentence."""
         cell = self.cells[column][line]
-        return TiraError(f"{self.name}, line {line}: '{cell}' in column {column} {problem}.")
+        text = f"{self.name}, {self.row_word} {line}: '{cell}' in column {column} {problem}."
+        return TiraError(Note(code, text, line=int(line), column=column))
 
 
-def read_table(path: Path | str, known_columns: Collection[str]) -> Table:
-    """Read a CSV, TSV or xlsx file whose header holds some of `known_columns`."""
-    path = Path(path)
+def read_table(source: TableSource, known_columns: Collection[str]) -> Table:
+    """Read a CSV, TSV or xlsx file whose header holds some of `known_columns`, or a DataFrame."""
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source)
+    path = Path(source)
     header, body, delimiter = read_rows(path, known_columns)
     if delimiter:
         _require_closed_quotes(path.name, body, delimiter, len(header))
     return Table(path.name, _frame(path.name, header, body), delimiter)
+
+
+def _from_frame(frame: pd.DataFrame) -> Table:
+    """Turn the values into text, so that a DataFrame passes the same checks as a file.
+
+    An index with a name, such as `patient`, counts as a column.
+    """
+    levels = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(levels) if levels else frame
+    require_few_cells(frame.size, _FRAME_NAME)
+    rows = frame.itertuples(index=False, name=None)
+    body = [(number, [_as_cell(value) for value in row]) for number, row in enumerate(rows, 1)]
+    header = [str(column) for column in frame.columns]
+    return Table(_FRAME_NAME, _frame(_FRAME_NAME, header, body), "", row_word="row")
+
+
+def _as_cell(value: Any) -> str:
+    if pd.isna(value) is True:
+        return ""
+    # One blank makes pandas hold a column of whole numbers, such as ids, as floats.
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _require_closed_quotes(name: str, body: list[NumberedRow], delimiter: str, width: int) -> None:
