@@ -64,8 +64,8 @@ def opened(path: Path, kind: Kind) -> Iterator[h5py.File]:
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
         raise DamagedFileError(
-            f"{path.name} is damaged or is not a {kind.name} file ({cause}). Copy it again, or make it "
-            "again."
+            f"{path.name} is damaged or is not a {kind.name} file ({cause}). Copy it again, or "
+            "make it again."
         ) from error
 
 

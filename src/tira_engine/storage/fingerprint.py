@@ -11,15 +11,12 @@ from dataclasses import Field, dataclass, fields, is_dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-import numpy as np
-from pydantic import BaseModel
-
 # Raise this when the same slide would give other tiles, flaws or features.
 _PIPELINE_VERSION = 3
 _FORMERLY, _LEFT_OUT = "formerly", "left out"
 # Metadata for a dataclass field that never counts in a fingerprint.
 NOT_FINGERPRINTED = {_LEFT_OUT: True}
-_SHOWN_IN_FULL = (type(None), int, float, str, bytes, PurePath, np.generic)
+_SHOWN_IN_FULL = (type(None), int, float, str, bytes, PurePath)
 
 
 def fingerprint(value: object) -> str:
@@ -100,6 +97,15 @@ def _spelled(value: object) -> str:
         return f"{{{', '.join(pairs)}}}"
     if isinstance(value, Set):
         return f"set({sorted(map(_spelled, value))})"
+    return _spelled_object(value)
+
+
+def _spelled_object(value: object) -> str:
+    # Imported late, so that a record can mark its fields without slowing the start of a command.
+    import numpy as np
+
+    if isinstance(value, np.generic):
+        return repr(value)
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return f"array({value.dtype.str}, {value.shape}, {fingerprint(value.tobytes())})"
     name = value.name if isinstance(value, Shaped) else type(value).__name__
@@ -112,6 +118,8 @@ def _listed(values: Iterable[object]) -> str:
 
 def _fields_of(record: object) -> Iterator[tuple[str, object]]:
     """The names and values of the fields that count."""
+    from pydantic import BaseModel
+
     if isinstance(record, Shaped):
         yield from record.fields.items()
     elif isinstance(record, BaseModel):
