@@ -63,7 +63,7 @@ def large_result(slide: str, count: int, folder: str) -> dict:
     from dataclasses import replace
 
     import tira_engine as tira
-    from tira_engine.export import qupath, report, tables
+    from tira_engine.export import descriptor_table, qupath, report
     from tira_engine.tables.table import write_table
 
     model, few = tira.load_model(), tira.embed(slide, options=tira.EmbedOptions(max_tiles=256))
@@ -76,10 +76,10 @@ def large_result(slide: str, count: int, folder: str) -> dict:
     )
     steps = {
         "score": lambda: results.append(tira.score_bag(bag, model)),
-        "tiles.csv": lambda: write_table(tables.tile_frame(results[0]), out / "tiles.csv"),
+        "tiles.csv": lambda: write_table(results[0].to_frame(), out / "tiles.csv"),
         "GeoJSON": lambda: qupath.write_geojson(results[0], out / "a.geojson"),
         "report": lambda: report.write_report(results[0], out / "a.html"),
-        "describe its tiles.csv": lambda: tables.describe_table(out / "tiles.csv"),
+        "describe its tiles.csv": lambda: descriptor_table.describe_table(out / "tiles.csv"),
         "its GeoJSON as a region": lambda: tira.read_region(out / "a.geojson").holds(xy_px + 112.0),
     }
     return {name: round(seconds(step), 1) for name, step in steps.items()}

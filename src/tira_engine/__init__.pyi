@@ -30,9 +30,9 @@ from .prediction.pipeline import Watch as Watch
 from .prediction.pipeline import predict as predict
 from .prediction.result import Piece as Piece
 from .prediction.result import Prediction as Prediction
-from .prediction.result import Score as Score
 from .prediction.result import Status as Status
 from .prediction.result_file import read_result as read_result
+from .prediction.score import Score as Score
 from .prediction.scoring import score_bag as score_bag
 from .runs.cluster import Cluster as Cluster
 from .runs.slide_folder import write_outputs as write_outputs

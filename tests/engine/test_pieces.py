@@ -9,7 +9,7 @@ from helpers import TILE_PX, bag_of
 
 from tira_engine import EmbedOptions, Region, Status, read_bag, read_result, score_bag, write_bag
 from tira_engine.bags.subset import restrict
-from tira_engine.export.tables import describe_table, tile_frame
+from tira_engine.export.descriptor_table import describe_table
 from tira_engine.prediction.result_file import write_result
 from tira_engine.slides.quality import Flaw
 from tira_engine.topology.descriptors import describe, describe_bag
@@ -65,7 +65,7 @@ def test_control_tissue_moves_no_descriptor(lay, model, control, corner, tmp_pat
     )
     assert len(result.pieces) == 1 + ("TUM" in control)
     assert result.maps.described.tolist() == 144 * [True] + 25 * [False]
-    tile_frame(result).to_csv(tmp_path / "tiles.csv")
+    result.to_frame().to_csv(tmp_path / "tiles.csv")
     again = describe_table(tmp_path / "tiles.csv")
     assert {name: again[name] for name in result.descriptors} == pytest.approx(
         result.descriptors, rel=1e-4, nan_ok=True

@@ -28,8 +28,8 @@ from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
 from tira_engine.core.errors import CancelledError
 from tira_engine.core.tissue import TUM
-from tira_engine.prediction.result import Score
 from tira_engine.prediction.result_file import write_result
+from tira_engine.prediction.score import Score
 from tira_engine.slides.order import balanced_order
 from tira_engine.slides.quality import Flaw
 from tira_engine.slides.tiles import TileReader

@@ -8,7 +8,7 @@ from helpers import write_tiff
 from scipy import ndimage
 
 from tira_engine import EmbedOptions, predict
-from tira_engine.export.pictures import map_pictures, slide_of
+from tira_engine.prediction.display.pictures import map_pictures, slide_of
 from tira_engine.slides.filters import dilated, eroded
 from tira_engine.slides.slide import Slide
 

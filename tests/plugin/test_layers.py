@@ -21,8 +21,8 @@ from napari_tira.layers.overlays import Overlays
 from napari_tira.layers.reader import get_reader, slide_layer
 from napari_tira.layers.regions import RegionLayers
 from tira_engine import TiraError, predict
-from tira_engine.export.maps import outline_px
 from tira_engine.frontend import readout
+from tira_engine.prediction.display.maps import outline_px
 from tira_engine.slides.readers import TIFF_SUFFIXES, VENDOR_SUFFIXES
 from tira_engine.slides.tiff import TiffSlide
 from tira_engine.viewing.raster import Raster

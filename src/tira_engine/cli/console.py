@@ -9,7 +9,7 @@ import rich.progress
 import typer
 from rich.console import Console
 
-from tira_engine.core.errors import explain
+from tira_engine.cli.advice import advised
 from tira_engine.core.progress import Progress
 
 _LOG_EVERY_S = 15.0
@@ -44,7 +44,7 @@ def plain_errors() -> Iterator[None]:
     except Exception as error:
         if os.environ.get("TIRA_DEBUG"):
             raise
-        complain(f"Error: {explain(error)}")
+        complain(f"Error: {advised(error)}")
         raise typer.Exit(1) from error
 
 

@@ -16,8 +16,8 @@ def demo_to_files(slide: Path, out: Path, tumor: "Region | None") -> None:
     """Score a slide with the starter model, and write its results and a picture of its maps."""
     from tira_engine.bags.inputs import Input
     from tira_engine.core.names import safe_name
-    from tira_engine.export.pictures import write_contact_sheet
     from tira_engine.models.card import read_model_card
+    from tira_engine.prediction.display.pictures import write_contact_sheet
     from tira_engine.prediction.result_file import RESULT_FILE, read_result
     from tira_engine.runs.predicting import PredictJob, named_in
     from tira_engine.storage.own_files import claim, unused_or_ours

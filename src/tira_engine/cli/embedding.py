@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from tira_engine.cli import options as o
+from tira_engine.cli.advice import advised
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
-from tira_engine.cli.inputs import ADVICE_AMONG_MANY, inputs_from, tell_of_number
+from tira_engine.cli.inputs import inputs_from, tell_of_number
 from tira_engine.core.errors import TiraError
 from tira_engine.encoders.registry import DEFAULT_ENCODER
 
@@ -64,8 +65,7 @@ def embed(
             tell_of_number(item)
             if isinstance(outcome, TiraError):
                 failures += 1
-                alone = ADVICE_AMONG_MANY.get(outcome.code, "") if len(items) > 1 else ""
-                complain(f"{item.name}: failed. {outcome} {alone}".strip())
+                complain(f"{item.name}: failed. {advised(outcome, len(items) > 1)}")
             else:
                 say(f"{item.name}: {outcome}")
     raise typer.Exit(1 if failures else 0)

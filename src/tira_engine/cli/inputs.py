@@ -9,11 +9,6 @@ from tira_engine.cli.console import say
 if TYPE_CHECKING:
     from tira_engine.bags.inputs import Input
 
-# An option that is right for one input would be wrong for the others.
-ADVICE_AMONG_MANY = dict.fromkeys(
-    ("unknown_resolution", "wrong_scale", "no_tumor", "tissue_microarray"),
-    "Do that in a run of this input alone, since an option holds for every input.",
-)
 _MOST_NAMED = 10
 
 

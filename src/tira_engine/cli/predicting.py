@@ -6,22 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tira_engine.cli import options as o
+from tira_engine.cli.advice import advised
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
-from tira_engine.cli.inputs import ADVICE_AMONG_MANY, inputs_from, tell_of_number, tied_by
-from tira_engine.core.errors import TiraError, explain
+from tira_engine.cli.inputs import inputs_from, tell_of_number, tied_by
+from tira_engine.core.errors import TiraError
 
 if TYPE_CHECKING:
     from tira_engine.bags.inputs import Input
-    from tira_engine.prediction.result import Prediction, Score
+    from tira_engine.prediction.result import Prediction
     from tira_engine.runs.cluster import Cluster
     from tira_engine.runs.predicting import Outcome, PredictJob
-
-_ADVICE = {
-    "no_tumor": "Give the outline with --tumor FILE.geojson.",
-    "tissue_microarray": "Give a core's outline with --region FILE.geojson.",
-    "organ_assumed": "Name it with --organ.",
-}
-_TILE_FOLDER_ADVICE = {"no_tumor": "If a pathologist chose them as tumor, add --min-tumor-mm2 0."}
 
 
 @plain_errors()
@@ -85,7 +79,7 @@ def predict(
     pooling: o.StatedPooling = None,
     color: o.StatedColor = None,
 ) -> None:
-    """Score slides or feature files for MSI and TMB."""
+    """Score slides or feature files for a model's tasks: by default, MSI and TMB."""
     from tira_engine.bags.inputs import beside_slides
     from tira_engine.bags.options import EmbedOptions
     from tira_engine.export.qupath import is_cropped_view
@@ -141,7 +135,7 @@ def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None"
     with progress_bars() as bars:
 
         def show(early: "Prediction") -> None:
-            bars.remark = f"[{headline(early)}]" if early.scores else ""
+            bars.remark = f"[{early.headline}]" if early.scores else ""
 
         watch = Watch(bars, show, sampled_tiles=USUAL_SAMPLE_TILES)
         for outcome in predict_all(items, job, watch, cluster):
@@ -162,23 +156,8 @@ def score_all(items: "list[Input]", job: "PredictJob", cluster: "Cluster | None"
 def _line(outcome: "Outcome", is_among_many: bool) -> str:
     """The headline and the notes, each followed by the option that answers it."""
     result = outcome.result
-    advice = _ADVICE | (_TILE_FOLDER_ADVICE if result.tiling.files else {})
-    alone = ADVICE_AMONG_MANY if is_among_many else {}
-    parts = [f"{result.name}: {headline(result)}."]
-    for note in result.notes:
-        parts += [note, advice.get(note.code, ""), alone.get(note.code, "")]
-    return " ".join(filter(None, [*parts, outcome.remark]))
-
-
-def headline(result: "Prediction") -> str:
-    return "; ".join(map(_said, result.scores.values())) or result.status.replace("_", " ")
-
-
-def _said(score: "Score") -> str:
-    value = f"{score.task.upper()} {score.probability:.2f}"
-    if score.interval:
-        return "{} ({:.2f} to {:.2f})".format(value, *score.interval)
-    return f"{value}, {score.verdict}"
+    notes = [advised(note, is_among_many) for note in result.notes]
+    return " ".join(filter(None, [f"{result.name}: {result.headline}.", *notes, outcome.remark]))
 
 
 @plain_errors()
@@ -192,12 +171,8 @@ def describe(
 ) -> None:
     """Compute the descriptors from tile tables."""
     from tira_engine.core.names import unique_name
-    from tira_engine.export.tables import (
-        describe_table,
-        is_descriptor_table,
-        table_name,
-        write_rows,
-    )
+    from tira_engine.export.descriptor_table import describe_table, is_descriptor_table, table_name
+    from tira_engine.export.score_table import write_rows
     from tira_engine.storage.own_files import make_way
 
     if out.resolve() in {table.resolve() for table in tables}:
@@ -209,7 +184,7 @@ def describe(
         try:
             rows.append(describe_table(table, unique_name(table_name(table), taken)))
         except (TiraError, OSError) as error:
-            complain(f"Error: {explain(error)}")
+            complain(f"Error: {advised(error)}")
     if rows:
         write_rows(rows, out)
         say(f"Descriptors of {len(rows)} of {len(tables)} tables are in {out}")

@@ -1,11 +1,13 @@
 """Errors whose messages are written for users: what happened, and what to do about it."""
 
 import errno
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from tira_engine.core.notes import Note
+from tira_engine.core.notes import Note, Value
 
-_ADVICE = {
+_SYSTEM_ADVICE = {
     **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, and run it again."),
     **dict.fromkeys(
         (errno.EACCES, errno.EPERM), "Check its permissions, and that no other program has it open."
@@ -15,9 +17,31 @@ _ADVICE = {
 
 
 class TiraError(Exception):
-    """A failure that can be shown to the user as it is. `code` names its kind in tables."""
+    """A failure that can be shown to the user as it is.
+
+    Args:
+        message: A `Note`, or plain text, which gets the code of the error's class.
+
+    Attributes:
+        note: The message as a `Note`.
+        code: The note's code, which `scores.csv` gives as the `reason`.
+    """
 
     code = "error"
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.note = message if isinstance(message, Note) else Note(self.code, message)
+        self.code = self.note.code
+
+    @property
+    def values(self) -> Mapping[str, Value]:
+        """The numbers and names that the message mentions."""
+        return self.note.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Unpickle without calling `__init__`, whose arguments differ between subclasses."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
 
 
 class SlideError(TiraError):
@@ -27,19 +51,17 @@ class SlideError(TiraError):
 
 
 class ResolutionError(SlideError):
-    """A slide's microns per pixel are missing or cannot be believed."""
+    """A slide's microns per pixel are missing or cannot be believed. `problem` says which."""
 
     code = "unknown_resolution"
 
     def __init__(self, problem: str) -> None:
-        super().__init__(problem)
-        self.problem = problem
-
-    def __str__(self) -> str:
-        return (
-            f"{self.problem} Give the microns per pixel with --mpp. The scanner's software shows "
-            "them; the magnification alone does not tell."
+        text = (
+            f"{problem} The scanner's software shows the microns per pixel; the magnification "
+            "alone does not tell."
         )
+        super().__init__(Note(self.code, text, problem=problem))
+        self.problem = problem
 
 
 class DamagedFileError(TiraError):
@@ -49,31 +71,23 @@ class DamagedFileError(TiraError):
 
 
 class UnstatedRecipeError(TiraError):
-    """Another tool's feature file does not say how it was made, and nor has the user."""
+    """Another tool's feature file does not say how it was made, and the user has not said either.
+
+    `missing` names the fields of `StatedRecipe` that are needed.
+    """
 
     code = "unstated_recipe"
 
-    def __init__(self, name: str, layout: str, missing: list[str]) -> None:
-        super().__init__(name, layout, missing)
+    def __init__(self, name: str, layout: str, missing: Sequence[str]) -> None:
         self.problem = f"{name} ({layout}) does not record how its features were made."
-        self.options = " and ".join(f"--{part.replace('_', '-')}" for part in missing)
-
-    def __str__(self) -> str:
-        return (
-            f"{self.problem} State it with {self.options}. For the UNI2-h release, that is "
-            "--encoder uni2 --tile-um 128 (256 px at 20x)."
-        )
+        super().__init__(Note(self.code, self.problem, problem=self.problem, missing=missing))
 
 
 class NotAssessableError(TiraError):
     """The input is readable, but no honest score can be given for it."""
 
-    def __init__(self, code: str, text: str) -> None:
-        super().__init__(code, text)
-        self.code, self.text = code, text
-
-    def __str__(self) -> str:
-        return self.text
+    def __init__(self, code: str, text: str, /, **values: Value) -> None:
+        super().__init__(Note(code, text, **values))
 
 
 class OtherRecipeError(TiraError):
@@ -88,18 +102,15 @@ class InTheWayError(TiraError):
     code = "in_the_way"
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.path = path
-
-    def __str__(self) -> str:
-        return (
-            f"{self.path} is in the way: TIRA did not write it, or it was changed since. Move it, "
-            "or write to another folder."
+        text = (
+            f"{path} is in the way: TIRA did not write it, or it was changed since. Move it, or "
+            "write to another folder."
         )
+        super().__init__(Note(self.code, text, name=path.name))
 
 
 class FullerResultError(TiraError):
-    """An output would replace a fuller one of the same input."""
+    """An output would replace one that was made from more of the same input's tiles."""
 
     code = "fuller_result"
 
@@ -107,30 +118,32 @@ class FullerResultError(TiraError):
 class CancelledError(TiraError):
     """The user stopped the work before it had anything to show."""
 
+    code = "cancelled"
+
 
 def note_of(error: BaseException) -> Note:
-    """An error of any kind as the reason for a missing score."""
-    return Note(error.code if isinstance(error, TiraError) else TiraError.code, explain(error))
-
-
-def with_code(code: str, text: str) -> TiraError:
-    error = TiraError(str(text))
-    error.code = code
-    return error
-
-
-def portable(error: BaseException) -> TiraError:
-    """An error's code and message alone, which can be sent from one process to another."""
-    return with_code(note_of(error).code, explain(error))
+    """An error of any kind as a note: one plain message, with a code."""
+    if isinstance(error, TiraError):
+        return error.note
+    if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+        text = "The computer ran out of memory. Close other programs and try again."
+    elif isinstance(error, OSError) and error.strerror:
+        said = f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+        text = f"{said} {_SYSTEM_ADVICE.get(error.errno or 0, '')}".strip()
+    else:
+        text = f"Something unexpected went wrong ({type(error).__name__}: {error})."
+    return Note(TiraError.code, text, exception=type(error).__name__)
 
 
 def explain(error: BaseException) -> str:
     """One plain message for an error of any kind."""
-    if isinstance(error, TiraError):
-        return str(error)
-    if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
-        return "The computer ran out of memory. Close other programs and try again."
-    if isinstance(error, OSError) and error.strerror:
-        said = f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
-        return f"{said} {_ADVICE.get(error.errno or 0, '')}".strip()
-    return f"Something unexpected went wrong ({type(error).__name__}: {error})."
+    return str(note_of(error))
+
+
+def with_code(code: str, text: str) -> TiraError:
+    return TiraError(Note(code, text))
+
+
+def portable(error: BaseException) -> TiraError:
+    """An error reduced to its note, so that it can be sent from one process to another."""
+    return TiraError(note_of(error))

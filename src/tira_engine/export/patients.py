@@ -10,8 +10,9 @@ import numpy as np
 from tira_engine.bags.bag import Tiling
 from tira_engine.cohorts.labels import is_normal_tissue
 from tira_engine.core.notes import Note
-from tira_engine.export.tables import Row, score_row
-from tira_engine.prediction.result import Prediction, Score, Status
+from tira_engine.export.score_table import Row, score_row
+from tira_engine.prediction.result import Prediction, Status
+from tira_engine.prediction.score import Score
 from tira_engine.runs.contents import Stored
 from tira_engine.storage.places import file_name, without_folders
 

@@ -17,8 +17,9 @@ from shapely.geometry import mapping
 
 from tira_engine.core.arrays import Floats, Ints
 from tira_engine.core.errors import TiraError
-from tira_engine.core.tissue import TISSUES, TUM
-from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps
+from tira_engine.core.notes import Note
+from tira_engine.core.tissue import TissueSet
+from tira_engine.prediction.display.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, merged_tiles
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.polygons import valid_areas
@@ -38,7 +39,7 @@ GEOJSON_FILE = "qupath.geojson"
 Json = dict[str, Any]
 # QuPath's own classes, in its own colors.
 _REGION, _IGNORED = (REGION_CLASS, "#0000b4"), ("Ignore*", "#b4b4b4")
-_TUMOR = (TISSUES[TUM].label, TISSUES[TUM].color)
+_TUMOR_CLASS = "Tumor"
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,25 @@ def is_cropped_view(path: Path, width_px: int, height_px: int) -> bool:
             return False
         if slide.bounds and (slide.bounds.width, slide.bounds.height) == (width_px, height_px):
             return True
-        raise TiraError(
+        text = (
             f"QuPath shows {path.name} as {width_px} x {height_px} px, but it is "
             f"{size.width_px} x {size.height_px}, so objects would be misplaced. Open "
             "it in QuPath through OpenSlide, without rotation."
         )
+        raise TiraError(Note("qupath_size_differs", text, width_px=width_px, height_px=height_px))
 
 
-def write_geojson(prediction: Prediction, path: Path, *, from_bounds_origin: bool = True) -> None:
-    """QuPath measures from the corner of the scanned area, unless its cropping is turned off."""
+def write_geojson(
+    prediction: Prediction, path: Path | str, *, from_bounds_origin: bool = True
+) -> None:
+    """Write a result as GeoJSON for QuPath.
+
+    Args:
+        prediction: The result. Without pixel positions, the file has no objects.
+        path: The file to write. One that is there is replaced.
+        from_bounds_origin: Measure from the corner of the scanned area, as QuPath does unless its
+            cropping is turned off.
+    """
     tiling, frame = prediction.tiling, _Frame()
     if slide := tiling.slide:
         frame = _Frame(
@@ -91,7 +102,7 @@ def write_geojson(prediction: Prediction, path: Path, *, from_bounds_origin: boo
         "status": prediction.status,
     }
     collection = {"type": "FeatureCollection", "tira": about, "features": features}
-    write_text(path, json.dumps(collection, allow_nan=False, separators=(",", ":")))
+    write_text(Path(path), json.dumps(collection, allow_nan=False, separators=(",", ":")))
 
 
 def _feature(kind: str, geometry: Any, properties: Json) -> Json:
@@ -100,6 +111,14 @@ def _feature(kind: str, geometry: Any, properties: Json) -> Json:
         "geometry": geometry,
         "properties": {"objectType": kind, **properties},
     }
+
+
+def _kinds(tissues: TissueSet) -> dict[str, tuple[str, str]]:
+    """The name and color of each tissue's class in QuPath, by its code.
+
+    Tumor has QuPath's own name whatever the model calls it, since outlines are read back by that.
+    """
+    return {t.code: (_TUMOR_CLASS if t.code == "TUM" else t.label, t.color) for t in tissues}
 
 
 def _classification(name: str, color: str) -> Json:
@@ -126,9 +145,9 @@ def _tiles(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Iterator[Json]
     if maps.probabilities is not None:
         columns |= {
             f"p_{t.code}": maps.probabilities[:, i].astype(float).round(4)
-            for i, t in enumerate(TISSUES)
+            for i, t in enumerate(prediction.tissues)
         }
-        known = [_classification(tissue.label, tissue.color) for tissue in TISSUES]
+        known = [_classification(*kind) for kind in _kinds(prediction.tissues).values()]
         classes = [known[index] for index in maps.probabilities.argmax(axis=1)]
     if not columns:
         return
@@ -155,7 +174,7 @@ def _persons_shapes(prediction: Prediction, frame: _Frame) -> Iterator[Json]:
     """The region and the outline as they were given, so that reading them back changes nothing."""
     for region, (included, excluded), kind in (
         (prediction.tiling.region, REGION_NAMES, _REGION),
-        (prediction.outline, OUTLINE_NAMES, _TUMOR),
+        (prediction.outline, OUTLINE_NAMES, _kinds(prediction.tissues)["TUM"]),
     ):
         if region is not None:
             for area in valid_areas(region.include, included):
@@ -170,7 +189,8 @@ def _findings(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Iterator[Js
     groups = []
     if maps.probabilities is not None:
         labels = maps.probabilities.argmax(axis=1)
-        groups += [(t.label, t.label, t.color, xy_px[labels == i]) for i, t in enumerate(TISSUES)]
+        kinds = _kinds(prediction.tissues).values()
+        groups += [(name, name, color, xy_px[labels == i]) for i, (name, color) in enumerate(kinds)]
     if maps.interface is not None:
         name = "Tumor-lymphocyte interface"
         groups.append((name, name, INTERFACE_COLOR, xy_px[maps.interface]))
@@ -178,13 +198,9 @@ def _findings(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Iterator[Js
         corners = tiling.flawed[tiling.flawed[:, 2] == flaw, :2]
         groups.append((label, _IGNORED[0], FLAW_COLORS[flaw], corners))
     groups = [(_prefix(prediction) + name, kind, color, at) for name, kind, color, at in groups]
-    is_outline_lost = prediction.is_outlined and prediction.outline is None
-    if is_outline_lost and maps.tumor is not None and not prediction.is_partial:
-        # Results of 0.4.0 kept the tiles inside a person's outline, but not the outline.
-        groups.append((OUTLINE_NAMES[0], *_TUMOR, xy_px[maps.tumor]))
     for name, class_name, color, corners in groups:
         if len(corners):
-            merged = shapely.union_all(shapely.box(*corners.T, *(corners + tiling.tile_px).T))
+            merged = merged_tiles(corners, tiling.tile_px)
             yield _annotation(frame.geometry(merged), name, (class_name, color))
 
 
@@ -193,7 +209,7 @@ def _summary(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Json:
     tiling = prediction.tiling
     box = shapely.box(*xy_px.min(0), *xy_px.max(0) + tiling.tile_px)
     scores = {task: score.probability for task, score in prediction.scores.items()}
-    said = ", ".join(f"{task.upper()} {value:.2f}" for task, value in scores.items())
+    said = ", ".join(f"{s.label} {s.probability:.2f}" for s in prediction.scores.values())
     counts = {"tiles": tiling.count, "tiles_total": tiling.total, WHOLE_SLIDE: 1 - tiling.is_region}
     model = f"{prediction.model.name} {prediction.model.id}"
     notes = " ".join(without_folders(note, prediction.source) for note in prediction.notes)

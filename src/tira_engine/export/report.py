@@ -11,11 +11,9 @@ from pathlib import Path
 import jinja2
 from PIL import Image
 
-from tira_engine.core.tissue import TISSUES
-from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, top_tiles
-from tira_engine.export.pictures import map_pictures, slide_of, tile_picture
+from tira_engine.prediction.display.maps import heatmaps, top_tiles
+from tira_engine.prediction.display.pictures import legend, map_pictures, slide_of, tile_picture
 from tira_engine.prediction.result import Prediction
-from tira_engine.slides.quality import FLAW_LABELS
 from tira_engine.slides.slide import Slide
 from tira_engine.storage.files import write_text
 from tira_engine.storage.places import without_folders
@@ -33,7 +31,14 @@ TEMPLATES.globals.update(version=partial(version, "napari-tira"), today=date.tod
 _TOP_TILES = 4
 
 
-def write_report(prediction: Prediction, path: Path, *, use_cache: bool = True) -> None:
+def write_report(prediction: Prediction, path: Path | str, *, use_cache: bool = True) -> None:
+    """Write a result's report.
+
+    Args:
+        prediction: The result. Its maps are drawn on its slide, if that is still where it was.
+        path: The HTML file to write. One that is there is replaced.
+        use_cache: False writes nothing to the cache while checking that the slide is unchanged.
+    """
     with slide_of(prediction, use_cache=use_cache) as slide:
         pictures = map_pictures(prediction, slide)
         gallery = _gallery(prediction, slide) if slide else {}
@@ -46,15 +51,7 @@ def write_report(prediction: Prediction, path: Path, *, use_cache: bool = True) 
         gallery=gallery,
         descriptors=readable_descriptors(prediction),
     )
-    write_text(path, page)
-
-
-def legend(prediction: Prediction) -> dict[str, str]:
-    """Colors by label, of the classes and of whatever else is drawn with them."""
-    colors = {tissue.label: tissue.color for tissue in TISSUES}
-    flaws = set(prediction.tiling.flawed[:, 2].tolist())
-    colors |= {label: FLAW_COLORS[flaw] for flaw, label in FLAW_LABELS.items() if flaw in flaws}
-    return colors | ({} if prediction.maps.interface is None else {"Interface": INTERFACE_COLOR})
+    write_text(Path(path), page)
 
 
 def readable_descriptors(prediction: Prediction) -> dict[str, str]:

@@ -3,12 +3,13 @@
 The organ changes no score. So it can be applied to a finished result, without the model.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tira_engine.core.notes import Note
 from tira_engine.core.organs import is_zero_shot, known_organ
 from tira_engine.prediction.result import Prediction
+from tira_engine.prediction.score import Score
 
 # The notes that are written here, and so are written again when the organ changes.
 CALL_CODES = ("organ_assumed", "organ_unchecked", "zero_shot", "folds_disagree")
@@ -33,9 +34,7 @@ def for_organ(result: Prediction, organ: str | None) -> Prediction:
         for task, score in result.scores.items()
     }
     result = replace(result, scores=scores, organ=named or assumed, organ_assumed=bool(assumed))
-    # Results of format 1 have these notes already, but without their codes.
-    added = [note for note in (*_organ_notes(result), *_fold_notes(result)) if note not in kept]
-    return replace(result, notes=(*kept, *added))
+    return replace(result, notes=(*kept, *_organ_notes(result), *fold_notes(scores.values())))
 
 
 def _organ_notes(result: Prediction) -> Iterator[Note]:
@@ -48,7 +47,7 @@ def _organ_notes(result: Prediction) -> Iterator[Note]:
     elif not own:
         text = "The model does not record its organs. Check that it was trained on this one."
         yield Note("organ_unchecked", text, organ=organ)
-    elif result.scores["msi"].no_call == "zero-shot":
+    elif is_zero_shot(result.model.organs, organ):
         text = (
             f"The score is zero-shot: the model learnt from {own} tumors, and its threshold does "
             "not hold for this organ. So there is no call."
@@ -56,11 +55,12 @@ def _organ_notes(result: Prediction) -> Iterator[Note]:
         yield Note("zero_shot", text, organ=organ)
 
 
-def _fold_notes(result: Prediction) -> Iterator[Note]:
-    for task, score in result.scores.items():
+def fold_notes(scores: Iterable[Score]) -> Iterator[Note]:
+    """A note for each score whose folds lie on both sides of the threshold."""
+    for score in scores:
         above, folds = score.folds_above, len(score.folds)
         if 0 < above < folds and not score.no_call:
             text = (
-                f"The folds disagree on {task.upper()}: {above} of {folds} are above the threshold."
+                f"The folds disagree on {score.label}: {above} of {folds} are above the threshold."
             )
-            yield Note("folds_disagree", text, task=task, above=above, folds=folds)
+            yield Note("folds_disagree", text, task=score.task, above=above, folds=folds)

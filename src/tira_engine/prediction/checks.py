@@ -70,7 +70,7 @@ def bag_notes(bag: Bag) -> Iterator[Note]:
         text = f"Features from a {bag.layout} file, taken to be of {bag.recipe}."
         yield Note("foreign_features", text, layout=bag.layout)
     if tiling.xy_um is not None:
-        text = "The file has no pixel positions, so no maps. Name its slide with --slides."
+        text = "The file has no pixel positions, so no maps."
         yield Note("no_positions", text)
     if tiling.slide and (scenes := tiling.slide.scenes) > 1:
         text = f"The file holds {scenes} scans, and only the largest was used."

@@ -9,7 +9,7 @@ import torch
 from scipy.special import expit
 
 from tira_engine.core.arrays import Flags, Floats
-from tira_engine.core.tissue import CODES
+from tira_engine.core.tissue import DEFAULT_TISSUES, TissueSet
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import Model
 
@@ -18,9 +18,13 @@ _CHUNK_TILES = 4096
 
 @dataclass(frozen=True, eq=False)
 class EnsembleOutput:
-    """`folds` is (F, 2) probabilities; `attention` is (N,), the mean of the folds' weights.
+    """What F folds make of N tiles, for the T tasks in the card's `outputs`.
 
-    `evidence` is (N, 2): how far the ensemble's probability falls when a tile is taken out.
+    Attributes:
+        folds: (F, T) probabilities.
+        attention: (N,) the mean of the folds' attention, which sums to 1.
+        evidence: (N, T) how far the mean probability falls when a tile is taken out. None if it
+            was not asked for, there is one tile only, or the method cannot tell.
     """
 
     folds: Floats
@@ -28,9 +32,11 @@ class EnsembleOutput:
     evidence: Floats | None
 
 
-def pooled_tiles(probabilities: Floats, pooled_tissue: Sequence[str]) -> Flags:
-    """The tiles of the classes that a model pools; all of them if it names none."""
-    wanted = [CODES.index(code) for code in pooled_tissue or CODES]
+def pooled_tiles(
+    probabilities: Floats, pooled_tissue: Sequence[str], tissues: TissueSet = DEFAULT_TISSUES
+) -> Flags:
+    """(N,) flags of the tiles of the classes that a model pools, or of all if it names none."""
+    wanted = [tissues.index(code) for code in pooled_tissue or tissues.codes]
     return np.isin(probabilities.argmax(axis=1), wanted)
 
 

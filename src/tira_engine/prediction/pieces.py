@@ -7,12 +7,12 @@ import numpy as np
 from tira_engine.bags.bag import Bag
 from tira_engine.core.arrays import Flags
 from tira_engine.core.notes import Note
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.folder import Model
 from tira_engine.prediction.ensemble import run_ensemble
-from tira_engine.prediction.result import Piece, Score
+from tira_engine.prediction.result import Piece
+from tira_engine.prediction.score import Score
+from tira_engine.topology.layout import Layout
 from tira_engine.topology.microarray import is_microarray
-from tira_engine.topology.pieces import Layout
 
 # A smaller piece is too few tiles for a score of its own.
 _LEAST_SCORED_MM2 = 0.1
@@ -51,7 +51,8 @@ def pooled_pieces(bag: Bag, layout: Layout | None, pooled: Flags, model: Model) 
         is_scored = len(numbers) > 1 and len(found) < _MOST_SCORED and not tiling.is_partial
         if is_scored and pooled_mm2 >= _LEAST_SCORED_MM2:
             folds = run_ensemble(model, bag.features[inside & pooled], with_evidence=False).folds
-            scores = {task: float(folds[:, TASKS.index(task)].mean()) for task in model.card.tasks}
+            column_of = model.card.outputs.index
+            scores = {task: float(folds[:, column_of(task)].mean()) for task in model.card.tasks}
         center_px = None
         if tiling.xy_px is not None:
             x, y = tiling.xy_px[inside].mean(axis=0) + tiling.tile_px / 2
@@ -72,7 +73,7 @@ def piece_notes(pieces: Sequence[Piece], scores: Mapping[str, Score]) -> Iterato
         (low, lowest), (high, highest) = alone[0], alone[-1]
         if low < score.cut <= high and high - low >= _LEAST_DISAGREEMENT:
             text = (
-                f"The pieces disagree on {task.upper()}: alone, {_named(pieces, highest)} scores "
+                f"The pieces disagree on {score.label}: alone, {_named(pieces, highest)} scores "
                 f"{high:.2f} and {_named(pieces, lowest)} scores {low:.2f}. If one is control "
                 "tissue or another tumor, exclude it."
             )

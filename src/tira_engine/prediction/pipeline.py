@@ -11,15 +11,16 @@ from tira_engine.bags.bag import Bag
 from tira_engine.bags.from_slide import SlideEmbedding
 from tira_engine.bags.inputs import Input, embed_with, stored_bag
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.core.errors import CancelledError, NotAssessableError, note_of
+from tira_engine.bags.subset import restrict
+from tira_engine.core.errors import CancelledError, NotAssessableError
 from tira_engine.core.organs import known_organ
 from tira_engine.core.progress import OnProgress, Progress, quiet
 from tira_engine.encoders.lookup import encoder_for
 from tira_engine.encoders.statement import StatedRecipe
-from tira_engine.models.folder import Model, load_model
+from tira_engine.models.folder import Model
 from tira_engine.prediction.calls import for_organ
-from tira_engine.prediction.result import ModelStamp, Prediction, Status
-from tira_engine.prediction.scoring import score_bag
+from tira_engine.prediction.result import ModelInfo, Prediction, Status
+from tira_engine.prediction.scoring import as_model, as_outline, score_bag
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.region import Region
 
@@ -45,37 +46,57 @@ class Watch:
 
 
 def predict(
-    source: Input | Path | str,
+    source: Input | Bag | Path | str,
     model: Model | Path | str | None = None,
     options: EmbedOptions | None = None,
     *,
     min_tumor_mm2: float | None = None,
-    tumor: Region | None = None,
+    tumor: Region | Path | str | None = None,
     organ: str | None = None,
     watch: Watch | None = None,
 ) -> Prediction:
-    """Score a slide, a feature file or a folder of tile images, by default with the starter model.
+    """Score a slide, a feature file, a folder of tile images or a bag.
 
-    An input that cannot honestly be scored gives a `not_assessable` result. One that cannot be
-    read raises `TiraError`, as does a stop before any tile is embedded. `score_bag` explains
-    `min_tumor_mm2`, `tumor` and `organ`.
+    Args:
+        source: The input, or its path.
+        model: A loaded model or its folder; by default the starter model.
+        options: How to read the input: its resolution, a region, a limit on the tiles.
+        min_tumor_mm2: The least tumor that gets a score, in place of the model's own limit. 0
+            turns the check for tumor off.
+        tumor: A person's outline of the tumor, or a GeoJSON file with one. The tiles inside it
+            are pooled, whatever the tissue classifier says.
+        organ: "colorectal", "gastric", "endometrial" or "other". Outside the model's own organs
+            there is a score but no call. By default the model's own is assumed.
+        watch: Callbacks for progress and provisional scores, and an event that stops the work.
+
+    Returns:
+        The result. If the input is unfit to score, as when no tumor is found, its status is
+            "not_assessable" and its `reason` says why.
+
+    Raises:
+        TiraError: If the input or the model cannot be read, the features were not made with the
+            model's recipe, or the work is stopped before any tile is embedded.
     """
-    item, options, watch = Input.at(source), options or EmbedOptions(), watch or Watch()
-    model = model if isinstance(model, Model) else load_model(model)
-    if options.stated and item.kind != "features":
-        options.stated.require_agreement(StatedRecipe.of(model.card.recipe), "The model")
-    path, organ = str(item.path.absolute()), organ and known_organ(organ)
+    item = source if isinstance(source, Bag) else Input.at(source)
+    model, tumor, organ = as_model(model), as_outline(tumor), organ and known_organ(organ)
+    options, watch = options or EmbedOptions(), watch or Watch()
+    path = "" if isinstance(item, Bag) else str(item.path.absolute())
 
     def score(bag: Bag) -> Prediction:
         return replace(score_bag(bag, model, min_tumor_mm2, tumor=tumor, organ=organ), source=path)
 
     try:
+        if isinstance(item, Bag):
+            return score(restrict(item, options))
+        if options.stated and item.kind != "features":
+            options.stated.require_agreement(StatedRecipe.of(model.card.recipe), "The model")
         if item.kind == "slide":
             return _predict_slide(item, model, options, score, watch)
         return score(_bag(item, model, options, watch))
     except NotAssessableError as error:
-        stamp, notes = ModelStamp.of(model.card), (note_of(error),)
-        return for_organ(Prediction(item.name, Status.NOT_ASSESSABLE, stamp, path, notes), organ)
+        info = ModelInfo.of(model.card)
+        refused = Prediction(item.name, Status.NOT_ASSESSABLE, info, path, (error.note,))
+        return for_organ(refused, organ)
 
 
 def _bag(item: Input, model: Model, options: EmbedOptions, watch: Watch) -> Bag:

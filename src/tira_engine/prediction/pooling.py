@@ -14,12 +14,11 @@ from tira_engine.bags.bag import Bag
 from tira_engine.bags.subset import held_by
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.notes import Note
-from tira_engine.core.tissue import MUC, TUM
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import Model
 from tira_engine.prediction.ensemble import pooled_tiles
 from tira_engine.prediction.sampling import MIN_POOLED_FIELDS
-from tira_engine.prediction.tumor import Tumor, find_tumor
+from tira_engine.prediction.tumor import Tumor, classed_as, find_tumor
 from tira_engine.slides.region import Region
 
 _SPARSE_TUMOR_SHARE = 0.03
@@ -70,17 +69,18 @@ def choose_tiles(
     own_mm2 = 0 if bag.tiling.files else card.min_tumor_mm2
     min_mm2 = own_mm2 if min_mm2 is None else min_mm2
     found = find_tumor(bag, probabilities, model.tissue, min_mm2)
-    classes, pooled = probabilities.argmax(axis=1), pooled_tiles(probabilities, card.pooled_tissue)
+    pooled = pooled_tiles(probabilities, card.pooled_tissue, card.tissues)
+    is_tumor, is_mucin = (classed_as(code, probabilities, card.tissues) for code in ("TUM", "MUC"))
     if found is None and is_checked:
         nothing = np.zeros_like(pooled)
-        return Pooling(nothing, nothing, 0.0, _no_tumor(bag, probabilities, min_mm2))
-    tumor = classes == TUM if found is None else found.tiles
+        return Pooling(nothing, nothing, 0.0, _no_tumor(bag, is_tumor, min_mm2))
+    tumor = is_tumor if found is None else found.tiles
     # With the check off, a few stray tiles are pooled. They are still no ground for a call.
     believed = found if is_checked else find_tumor(bag, probabilities, model.tissue, own_mm2)
     notes = tuple(_tumor_notes(bag, believed, card))
     if found and "TUM" in card.pooled_tissue and model.tissue.card.focus_confidence:
         # Tiles of these classes that are no part of the tumor would only dilute it.
-        pooled &= tumor | ~np.isin(classes, (TUM, MUC))
+        pooled &= tumor | ~(is_tumor | is_mucin)
     if found and not pooled.any():
         text = f"No {'/'.join(card.pooled_tissue)} tile was found, and the model pools those alone."
         return Pooling(pooled, tumor, bag.area_mm2(tumor), Note("nothing_to_pool", text))
@@ -106,7 +106,7 @@ def _is_too_few(bag: Bag, pooled: Flags) -> bool:
     return bag.tiling.is_partial and len(fields) < MIN_POOLED_FIELDS
 
 
-def _no_tumor(bag: Bag, probabilities: Floats, min_mm2: float) -> Note:
+def _no_tumor(bag: Bag, is_tumor: Flags, min_mm2: float) -> Note:
     tiling = bag.tiling
     where = f" in the {tiling.count:,} tiles read" if tiling.is_partial else ""
     size = f" of {min_mm2:g} mm2 or more" if min_mm2 else ""
@@ -116,7 +116,8 @@ def _no_tumor(bag: Bag, probabilities: Floats, min_mm2: float) -> Note:
         f"No tumor{size} was found{where}. That is not a diagnosis: a small or unusual tumor can "
         f"be missed.{remedy}",
         min_tumor_mm2=min_mm2,
-        classed_as_tumor_mm2=bag.area_mm2(probabilities.argmax(axis=1) == TUM),
+        classed_as_tumor_mm2=bag.area_mm2(is_tumor),
+        is_tile_folder=bool(tiling.files),
     )
 
 

@@ -1,132 +1,97 @@
 """The frozen result that the viewer, the command line and the API all get."""
 
 import math
-import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
+from typing import TYPE_CHECKING, Self
 
 from tira_engine.bags.bag import Tiling
 from tira_engine.core.arrays import Flags, Floats
-from tira_engine.core.errors import note_of
+from tira_engine.core.errors import TiraError, note_of
 from tira_engine.core.notes import Note
-from tira_engine.core.tasks import POSITIVE_NAMES
+from tira_engine.core.tasks import DEFAULT_TASKS, task_named
+from tira_engine.core.tissue import DEFAULT_TISSUES, TissueSet
 from tira_engine.models.card import ModelCard
 from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
-from tira_engine.prediction.sampling import SETTLED_FROM_TILES, SETTLED_WITHIN
+from tira_engine.prediction.display.notebook import html_table
+from tira_engine.prediction.sampling import SETTLED_FROM_TILES
+from tira_engine.prediction.score import Score
 from tira_engine.slides.region import Region
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Status(StrEnum):
+    """Whether an input was scored, was refused as unfit to score, or could not be processed."""
+
     OK = "ok"
     NOT_ASSESSABLE = "not_assessable"
     FAILED = "failed"
 
 
-@dataclass(frozen=True)
-class ModelStamp:
-    """Which model gave a result. `id` names its weights. `organs` are those it learnt from."""
+@dataclass(frozen=True, repr=False)
+class ModelInfo:
+    """What a result keeps of its model, so that it can be shown without the model.
+
+    Attributes:
+        name: The model's name.
+        id: A short hash of its weights. A calibrated copy has the same one.
+        summary: A few sentences on what it is and how well it did.
+        organs: The organs that it was trained on, if they are known.
+        tasks: The names of the tasks that it scores, the main one first.
+        outputs: The tasks that have a column in tables and in `TileMaps.evidence`. They are
+            `tasks`, except that a default model trained without TMB labels still has that column.
+        tissues: The classes of its tissue classifier.
+    """
 
     name: str
     id: str
     summary: tuple[str, ...]
     organs: tuple[str, ...] = ()
+    tasks: tuple[str, ...] = DEFAULT_TASKS
+    outputs: tuple[str, ...] = DEFAULT_TASKS
+    tissues: TissueSet = DEFAULT_TISSUES
 
     @classmethod
-    def of(cls, card: ModelCard) -> "ModelStamp":
-        return cls(card.name, card.weights_id, tuple(card.summary()), card.organs)
-
-
-@dataclass(frozen=True)
-class Score:
-    """One biomarker. `interval` is given only for a sample of the tiles.
-
-    `rule_out` is a site's own threshold, which only a calibrated model has. `no_call` says why
-    the threshold does not apply, if it does not. A call may rest on an `assumed_organ`.
-    `patient_rule_out` and `patient_threshold` are the site's and the model's thresholds for a
-    patient's mean, which `patients.csv` applies. Without the latter, `threshold` serves for both.
-    """
-
-    task: str
-    folds: tuple[float, ...]
-    threshold: float
-    interval: tuple[float, float] | None = None
-    rule_out: float | None = None
-    no_call: str = ""
-    assumed_organ: str = ""
-    patient_rule_out: float | None = None
-    patient_threshold: float | None = None
-
-    def as_patients(self) -> "Score":
-        """This score under the thresholds for a patient's mean."""
-        threshold = self.threshold if self.patient_threshold is None else self.patient_threshold
-        return replace(self, threshold=threshold, rule_out=self.patient_rule_out)
-
-    @property
-    def probability(self) -> float:
-        return statistics.fmean(self.folds)
-
-    @property
-    def sd(self) -> float:
-        return statistics.pstdev(self.folds)
-
-    @property
-    def folds_above(self) -> int:
-        return sum(fold >= self.cut for fold in self.folds)
-
-    @property
-    def is_narrow(self) -> bool:
-        ends = self.interval or ()
-        return all(abs(end - self.probability) <= SETTLED_WITHIN for end in ends)
-
-    @property
-    def can_rule_out(self) -> bool:
-        """A site's threshold was set on complete results, and so does not hold for a sample."""
-        return self.rule_out is not None and self.interval is None
-
-    @property
-    def cut(self) -> float:
-        """The threshold that the verdict rests on."""
-        return self.rule_out if self.rule_out is not None and self.can_rule_out else self.threshold
-
-    @property
-    def details(self) -> str:
-        folds = " ".join(f"{fold:.2f}" for fold in self.folds)
-        kind = "Rule-out threshold" if self.can_rule_out else "Threshold"
-        spread = (
-            " Sampling interval {:.2f} to {:.2f}.".format(*self.interval) if self.interval else ""
+    def of(cls, card: ModelCard) -> Self:
+        """The record of the model with this card."""
+        summary, tasks = tuple(card.summary()), tuple(card.tasks)
+        return cls(
+            card.name, card.weights_id, summary, card.organs, tasks, card.outputs, card.tissues
         )
-        threshold = "" if self.no_call else f"{kind} {self.cut:.2f}. "
-        return f"{threshold}Folds {folds}.{spread}"
 
     @property
-    def verdict(self) -> str:
-        if self.no_call:
-            return f"no call ({self.no_call})"
-        return f"{self._call}, if {self.assumed_organ}" if self.assumed_organ else self._call
+    def task_labels(self) -> str:
+        """The tasks as a phrase, such as "MSI and TMB"."""
+        *first, last = (task_named(task).label for task in self.tasks)
+        return f"{', '.join(first)} and {last}" if first else last
 
-    @property
-    def _call(self) -> str:
-        name = POSITIVE_NAMES[self.task]
-        if self.can_rule_out:
-            return f"{name} unlikely" if self.probability < self.cut else f"{name} not ruled out"
-        # A threshold for patients' means cannot rule a single slide out, but it can keep one in.
-        site = self.patient_rule_out
-        if site is not None and self.interval is None and self.probability >= site:
-            return f"{name} not ruled out"
-        if self.interval and self.interval[0] < self.threshold <= self.interval[1]:
-            return "too near the threshold to say yet"
-        side = "above" if self.probability >= self.threshold else "below"
-        return f"{side} the model's threshold"
+    def __repr__(self) -> str:
+        return f"<ModelInfo {self.name!r} ({self.id}): {self.task_labels}>"
+
+    def _repr_html_(self) -> str:
+        rows = {
+            "Tasks": self.task_labels,
+            "Organs": ", ".join(self.organs) or "not recorded",
+            "Tissue classes": ", ".join(self.tissues.codes),
+            "Summary": " ".join(self.summary),
+        }
+        return html_table(f"{self.name} ({self.id})", rows.items())
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A piece of tissue that lies apart from the others, and of which `pooled_mm2` was pooled.
+    """A piece of tissue that lies apart from the others on the slide.
 
-    `center_px` is its (x, y) in level-0 pixels, where those are known. `scores` holds what it
-    would score alone, by task. That is empty for an only piece, a tiny one, and in a sample.
+    Attributes:
+        center_px: Its (x, y) in level-0 pixels, if those are known.
+        area_mm2: Its whole area.
+        pooled_mm2: The part of it that went into the slide's score.
+        scores: What it would score alone, by task. Empty for a slide's only piece, for a tiny
+            one, and in a sample.
     """
 
     center_px: tuple[int, int] | None
@@ -135,14 +100,19 @@ class Piece:
     scores: dict[str, float]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TileMaps:
-    """Values for each of the N tiles, None where they are not known.
+    """Values for each of a result's N tiles. Each is None if it is not known.
 
-    `probabilities` is (N, 9). `attention` sums to 1 and is 0 on tiles that are not `pooled`.
-    `evidence` is (N, 2), for MSI and TMB: the fall in the score if that tile were taken out.
-    `tumor` marks the tiles that were taken as the tumor. `described` marks those that the
-    descriptors are of, where that is not all of them.
+    Attributes:
+        probabilities: (N, classes), in the order of `Prediction.tissues`.
+        pooled: (N,) flags of the tiles that went into the score.
+        attention: (N,) weights that sum to 1, and are 0 for tiles that were not pooled.
+        interface: (N,) flags of the tumor tiles that have lymphocytes nearby.
+        evidence: (N, outputs): how far each score would fall without the tile.
+            `Prediction.evidence` gives one task's column.
+        tumor: (N,) flags of the tiles that were taken as the tumor.
+        described: (N,) flags of the tiles that the descriptors cover. None if they cover all.
     """
 
     probabilities: Floats | None = None
@@ -153,19 +123,45 @@ class TileMaps:
     tumor: Flags | None = None
     described: Flags | None = None
 
+    def _shapes(self) -> dict[str, str]:
+        return {name: str(array.shape) for name, array in vars(self).items() if array is not None}
 
-@dataclass(frozen=True, eq=False)
+    def __repr__(self) -> str:
+        shapes = ", ".join(f"{name} {shape}" for name, shape in self._shapes().items())
+        return f"<TileMaps: {shapes or 'none'}>"
+
+    def _repr_html_(self) -> str:
+        return html_table("TileMaps", self._shapes().items())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Prediction:
-    """`scores` is empty unless the status is ok; otherwise the first note is the reason.
+    """All that was found for one slide, feature file, tile folder or bag.
 
-    `tumor_mm2` is the area that was taken as tumor, or NaN if the model cannot tell. It is a
-    person's outline if `is_outlined`. `outline` holds its shapes on the level-0 plane, which
-    results of 0.4.0 did not keep.
+    Attributes:
+        name: The input's name.
+        status: "ok", "not_assessable" or "failed".
+        model: The model that gave it, with its tasks, tissue classes and organs.
+        source: The input's path. Empty for a bag.
+        notes: Remarks on the result. If there is no score, the first one says why.
+        scores: A `Score` by task name. Empty unless the status is "ok".
+        descriptors: The spatial descriptors by name. One that has no meaning here is NaN.
+        tiling: Which tiles were used, and where they lie.
+        maps: The values of each tile.
+        precision: The number format that the encoder ran in, such as "fp32".
+        trained_on: Whether the name is that of one of the model's training patients.
+        tumor_mm2: The area that was taken as tumor, or NaN if the model cannot tell.
+        is_outlined: Whether that tumor is a person's outline.
+        organ: The organ that the calls are for.
+        organ_assumed: Whether that is the model's own organ, because none was named.
+        outline: The shapes of the person's outline, in level-0 pixels.
+        pieces: The pieces of tissue that were pooled, the one with most pooled tiles first.
+            Empty if the tiles have no positions.
     """
 
     name: str
     status: Status
-    model: ModelStamp
+    model: ModelInfo
     source: str = ""
     notes: tuple[Note, ...] = ()
     scores: Mapping[str, Score] = field(default_factory=dict)
@@ -173,28 +169,32 @@ class Prediction:
     tiling: Tiling = field(default_factory=lambda: Tiling(0, 0))
     maps: TileMaps = field(default_factory=TileMaps)
     precision: str = ""
-    # Whether the name is that of a patient whom the model learnt from.
     trained_on: bool = False
     tumor_mm2: float = math.nan
     is_outlined: bool = False
     organ: str = ""
     organ_assumed: bool = False
     outline: Region | None = None
-    # The pieces of tissue that were pooled, those with most first. Empty without positions.
     pieces: tuple[Piece, ...] = ()
 
     def __post_init__(self) -> None:
-        # Here, so that it marks every result of those weights, whether new or read from a file.
+        # Done here, so that every result of those weights is marked, whether new or from a file.
         if self.model.id == OLD_STARTER_ID and OLD_STARTER_NOTE not in self.notes:
             object.__setattr__(self, "notes", (*self.notes, OLD_STARTER_NOTE))
 
     @property
     def reason(self) -> str:
-        """The code of the refusal or failure, such as 'no_tumor'. Empty if there is a score."""
+        """The code of the refusal or failure, such as "no_tumor". Empty if there is a score."""
         return "" if self.status == Status.OK else self.notes[0].code
 
     @property
+    def tissues(self) -> TissueSet:
+        """The tissue classes, in the order of the columns of `maps.probabilities`."""
+        return self.model.tissues
+
+    @property
     def is_partial(self) -> bool:
+        """Whether only a sample of the tiles was used."""
         return self.tiling.is_partial
 
     @property
@@ -203,9 +203,68 @@ class Prediction:
         is_enough = not self.is_partial or self.tiling.count >= SETTLED_FROM_TILES
         return is_enough and bool(self.scores) and all(s.is_narrow for s in self.scores.values())
 
+    @property
+    def headline(self) -> str:
+        """The scores and their calls in one line, or the status if there is no score."""
+        scores = "; ".join(score.headline for score in self.scores.values())
+        return scores or self.status.replace("_", " ")
+
+    def evidence(self, task: str) -> Floats | None:
+        """Each tile's evidence for a task: how far the score would fall without that tile.
+
+        Args:
+            task: The name of one of the model's tasks.
+
+        Returns:
+            (N,) values, which are 0 for tiles that were not pooled. None if the task has no
+                score, or the model's method gives no evidence.
+
+        Raises:
+            TiraError: If the model has no such task.
+        """
+        task, outputs = task_named(task).name, self.model.outputs
+        if task not in outputs:
+            text = f"The model {self.model.name} scores {self.model.task_labels}, and not {task}."
+            raise TiraError(Note("unknown_task", text, task=task))
+        if self.maps.evidence is None or task not in self.scores:
+            return None
+        return self.maps.evidence[:, outputs.index(task)]
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The tile table: one row a tile, with the columns of `tiles.csv`.
+
+        `x`, `y` and `size` are in level-0 pixels. A value that is not known is NaN.
+        """
+        from tira_engine.prediction.display.tile_table import tile_table
+
+        return tile_table(self)
+
+    def __repr__(self) -> str:
+        reason = f" ({self.reason})" if self.reason else ""
+        return (
+            f"<Prediction {self.name!r}: {self.headline}{reason}; {self._tiles}; "
+            f"notes: {', '.join(dict.fromkeys(note.code for note in self.notes)) or 'none'}>"
+        )
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (score.label, f"{score.probability:.2f}, {score.verdict}. {score.details}")
+            for score in self.scores.values()
+        ] or [("Status", f"{self.headline} ({self.reason})")]
+        tumor = f", with {self.tumor_mm2:.2f} mm2 of tumor" if self.tumor_mm2 > 0 else ""
+        rows.append(("Tissue", self._tiles + tumor))
+        rows += [("Note", note) for note in self.notes]
+        rows.append(("Model", f"{self.model.name} ({self.model.id})"))
+        return html_table(self.name, rows)
+
+    @property
+    def _tiles(self) -> str:
+        total = f" of {self.tiling.total:,}" if self.is_partial else ""
+        return f"{self.tiling.count:,}{total} tiles"
+
 
 def failure(name: str, path: Path, card: ModelCard, error: Exception) -> Prediction:
-    """The result that stands in a batch for an input that raised."""
+    """The result for an input that raised an error, so that a run of many can list it."""
     return Prediction(
-        name, Status.FAILED, ModelStamp.of(card), str(path.absolute()), (note_of(error),)
+        name, Status.FAILED, ModelInfo.of(card), str(path.absolute()), (note_of(error),)
     )

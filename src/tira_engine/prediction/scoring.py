@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,23 +12,23 @@ from tira_engine.cohorts.trained_on import training_note
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
-from tira_engine.core.tasks import TASKS
-from tira_engine.models.folder import Model
+from tira_engine.models.folder import Model, load_model
 from tira_engine.prediction.calls import for_organ
 from tira_engine.prediction.checks import bag_notes, unfamiliarity
 from tira_engine.prediction.ensemble import EnsembleOutput, run_ensemble
 from tira_engine.prediction.pieces import microarray_refusal, piece_notes, pooled_pieces
 from tira_engine.prediction.pooling import Pooling, choose_tiles
-from tira_engine.prediction.result import ModelStamp, Prediction, Score, Status, TileMaps
+from tira_engine.prediction.result import ModelInfo, Prediction, Status, TileMaps
 from tira_engine.prediction.sampling import sampling_interval
-from tira_engine.slides.region import Region
+from tira_engine.prediction.score import Score
+from tira_engine.slides.region import Region, read_tumor
 from tira_engine.topology.descriptors import (
     describe_part,
     interface_measures,
     interface_measures_of_part,
     specimen_of,
 )
-from tira_engine.topology.pieces import Layout
+from tira_engine.topology.layout import Layout
 
 _NOT_FINITE = Note(
     "not_finite",
@@ -38,28 +39,53 @@ _NOT_FINITE = Note(
 
 def score_bag(
     bag: Bag,
-    model: Model,
+    model: Model | Path | str | None = None,
     min_tumor_mm2: float | None = None,
     *,
-    tumor: Region | None = None,
+    tumor: Region | Path | str | None = None,
     organ: str | None = None,
 ) -> Prediction:
-    """Score a bag. Where no tumor is found there is no score, but still a tissue map.
+    """Score a bag of tile features.
 
-    `min_tumor_mm2` overrides the model's limit, and 0 turns the check for tumor off. `tumor` is a
-    person's outline, which overrules the tissue classifier. `organ` decides on the call.
+    Args:
+        bag: The features, from `embed`, `read_bag` or `Bag.from_arrays`.
+        model: A loaded model or its folder; by default the starter model. To score many bags,
+            load it once with `load_model`.
+        min_tumor_mm2: The least tumor that gets a score, in place of the model's own limit. 0
+            turns the check for tumor off.
+        tumor: A person's outline of the tumor, or a GeoJSON file with one. The tiles inside it
+            are pooled, whatever the tissue classifier says.
+        organ: "colorectal", "gastric", "endometrial" or "other". Outside the model's own organs
+            there is a score but no call. By default the model's own is assumed.
+
+    Returns:
+        The result. If the bag is unfit to score, as when no tumor is found, its status is
+            "not_assessable" and its `reason` says why.
+
+    Raises:
+        TiraError: If the features were not made with the model's recipe, or the model, the
+            outline or the organ cannot be used.
     """
+    model = as_model(model)
     model.card.recipe.require_same(bag.recipe, of=bag.name, needed_by="this model")
-    return for_organ(_unscored_or_scored(bag, model, min_tumor_mm2, tumor), organ)
+    return for_organ(_checked_and_scored(bag, model, min_tumor_mm2, as_outline(tumor)), organ)
 
 
-def _unscored_or_scored(
+def as_model(model: Model | Path | str | None) -> Model:
+    return model if isinstance(model, Model) else load_model(model)
+
+
+def as_outline(tumor: Region | Path | str | None) -> Region | None:
+    return read_tumor(tumor) if isinstance(tumor, Path | str) else tumor
+
+
+def _checked_and_scored(
     bag: Bag, model: Model, min_tumor_mm2: float | None, outline: Region | None
 ) -> Prediction:
     blank = Prediction(
         bag.name,
         Status.NOT_ASSESSABLE,
-        ModelStamp.of(model.card),
+        ModelInfo.of(model.card),
         notes=tuple(bag_notes(bag)),
         tiling=bag.tiling,
         precision=bag.precision,
@@ -100,7 +126,8 @@ def _scored(
     pooled = pooling.pooled
     output = run_ensemble(model, bag.features[pooled])
     if not np.isfinite(output.folds).all():
-        raise TiraError(f"The features of {bag.name} are far outside what the model can take.")
+        text = f"The features of {bag.name} are far outside what the model can take."
+        raise TiraError(Note("not_finite", text))
     maps = replace(
         mapped.maps,
         attention=_spread(output.attention, pooled),
@@ -126,8 +153,8 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
     maps, notes = result.maps, result.notes
     if maps.probabilities is None:
         return replace(result, descriptors=interface_measures(None, None, None))
-    specimen = specimen_of(layout, maps.probabilities)
-    topology = describe_part(maps.probabilities, bag.tiling.topology_xy, specimen)
+    specimen = specimen_of(layout, maps.probabilities, result.tissues)
+    topology = describe_part(maps.probabilities, bag.tiling.topology_xy, specimen, result.tissues)
     measures = interface_measures_of_part(topology, maps.attention, maps.pooled, specimen)
     if area_mm2 := bag.area_mm2(~specimen):
         text = (
@@ -154,7 +181,7 @@ def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> It
         # Stray tiles are dropped only at the end, so even a nearly whole sample can still move.
         share_seen = min(share_seen, 0.5)
     for task, card in model.card.tasks.items():
-        column = TASKS.index(task)
+        column = model.card.outputs.index(task)
         folds = output.folds[:, column]
         interval = (0.0, 1.0) if bag.tiling.is_partial else None
         if interval and output.evidence is not None:

@@ -13,14 +13,14 @@ from scipy.special import betaincinv
 
 from tira_engine.bags.bag import Bag
 from tira_engine.core.arrays import Flags, Floats
-from tira_engine.core.tissue import CODES, MUC, TUM
+from tira_engine.core.tissue import TissueSet
 from tira_engine.models.folder import TissueModel
 from tira_engine.topology.adjacency import Adjacency
 
 _LIKELY = 0.5
 # Invasive glands lie scattered in these, which so count only half against a tumor. Healthy mucosa
 # and lymphocytes, which tumor is mistaken for, count in full.
-_BED = [CODES.index(code) for code in ("ADI", "BACK", "MUC", "MUS", "STR")]
+_TUMOR_BED = ("ADI", "BACK", "MUC", "MUS", "STR")
 _LEAST_SHARE = 0.1
 # The chance that a sample of a slide with less than that share passes for having it.
 _SAMPLE_DOUBT = 0.05
@@ -37,19 +37,27 @@ class Tumor:
     is_adenoma: bool = False
 
 
+def classed_as(code: str, probabilities: Floats, tissues: TissueSet) -> Flags:
+    """(N,) flags of the tiles whose likeliest class is this one. All False if the set lacks it."""
+    return np.isin(probabilities.argmax(axis=1), tissues.indices(code))
+
+
 def find_tumor(
     bag: Bag, probabilities: Floats, tissue: TissueModel, min_mm2: float
 ) -> Tumor | None:
     """The tumor of a bag, or None if it has none of at least this area."""
-    classes, confidence = probabilities.argmax(axis=1), tissue.card.focus_confidence
-    is_tumor, nothing = classes == TUM, np.zeros(len(classes), bool)
+    tissues, confidence = tissue.card.tissues, tissue.card.focus_confidence
+    p_tumor = probabilities[:, tissues.index("TUM")]
+    is_tumor, is_mucin = (classed_as(code, probabilities, tissues) for code in ("TUM", "MUC"))
+    nothing = np.zeros_like(is_tumor)
     if not is_tumor.any() or bag.area_mm2(is_tumor) < min_mm2:
         return None
     if confidence is None:
         return Tumor(is_tumor, nothing)
     adjacency = Adjacency.of(bag)
-    tumor_around = adjacency.means(probabilities[:, TUM])
-    around = tumor_around / (1 - adjacency.means(probabilities[:, _BED].sum(axis=1)) / 2)
+    tumor_around = adjacency.means(p_tumor)
+    p_bed = probabilities[:, tissues.indices(*_TUMOR_BED)].sum(axis=1)
+    around = tumor_around / (1 - adjacency.means(p_bed) / 2)
     is_sure = around >= confidence
     focus_mm2 = np.bincount(adjacency.patches(around >= _LIKELY), is_sure) * bag.recipe.tile_mm2
     has_focus = adjacency.has_positions and is_sure.any() and focus_mm2.max() >= min_mm2
@@ -61,7 +69,7 @@ def find_tumor(
 
     def grown(tiles: Flags) -> Flags:
         """With the mucin lakes that these tiles touch, and without the strays among them."""
-        tiles, seeds = tiles | (classes == MUC), tiles & is_near_sure
+        tiles, seeds = tiles | is_mucin, tiles & is_near_sure
         patches = adjacency.patches(tiles)
         return np.isin(patches, patches[seeds]) if is_whole else tiles
 
@@ -71,7 +79,7 @@ def find_tumor(
     chances = tissue.classifier.adenoma_chances(bag.features)
     if chances is None:
         return Tumor(whole, nothing)
-    is_adenoma = adjacency.means(chances * probabilities[:, TUM]) > _LIKELY * tumor_around
+    is_adenoma = adjacency.means(chances * p_tumor) > _LIKELY * tumor_around
     carcinoma = grown(is_tumor & ~is_adenoma)
     if carcinoma.sum() < _LEAST_CARCINOMA_SHARE * whole.sum():
         return Tumor(whole, nothing, is_adenoma=True)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import as_text, folder_key, safe_name
 from tira_engine.core.notes import Note
-from tira_engine.prediction.result import ModelStamp, Prediction, Status
+from tira_engine.prediction.result import ModelInfo, Prediction, Status
 from tira_engine.prediction.result_file import RESULT_FILE, read_result
 from tira_engine.runs.origin import Origin
 from tira_engine.storage.files import writing
@@ -54,7 +54,7 @@ class Failure(BaseModel):
     """An input that failed. It has no folder, so this keeps its row for later runs to list."""
 
     name: str
-    model: ModelStamp
+    model: ModelInfo
     file_name: str
     code: str
     text: str

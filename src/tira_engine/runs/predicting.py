@@ -12,7 +12,7 @@ from tira_engine.bags.inputs import Input
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.core.errors import FullerResultError, InTheWayError, TiraError
 from tira_engine.core.names import folder_key
-from tira_engine.export.tables import SCORES_FILE
+from tira_engine.export.score_table import SCORES_FILE
 from tira_engine.models.card import ModelCard
 from tira_engine.models.folder import Model, model_of
 from tira_engine.prediction.pipeline import Watch, predict

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from tira_engine.core.errors import FullerResultError, InTheWayError, TiraError
 from tira_engine.core.names import folder_key, safe_name, unique_name, unnumbered
+from tira_engine.export.descriptor_table import TILES_FILE
 from tira_engine.export.qupath import GEOJSON_FILE, write_geojson
 from tira_engine.export.report import REPORT_FILE, write_report
-from tira_engine.export.tables import TILES_FILE, tile_frame
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.result_file import RESULT_FILE, read_result, write_result
 from tira_engine.runs.contents import (
@@ -50,7 +50,7 @@ def write_slide_folder(
     """Write everything about one slide under `out`, and return the result as it is named there."""
     while True:
         with draft_of(out / safe_name(prediction.name)) as draft:
-            write_table(tile_frame(prediction), draft / TILES_FILE)
+            write_table(prediction.to_frame(), draft / TILES_FILE)
             write_geojson(prediction, draft / GEOJSON_FILE, from_bounds_origin=from_bounds_origin)
             write_report(prediction, draft / REPORT_FILE, use_cache=use_cache)
             files = {file.name: sha256(file) for file in draft.iterdir()}

@@ -7,22 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tira_engine.core.names import folder_key
+from tira_engine.export.descriptor_table import DESCRIPTORS_FILE, descriptor_row
 from tira_engine.export.patients import PATIENTS_FILE, patient_rows
-from tira_engine.export.tables import (
-    DESCRIPTORS_FILE,
-    SCORES_FILE,
-    Row,
-    descriptor_row,
-    score_row,
-    write_rows,
-)
-from tira_engine.prediction.result import ModelStamp, Prediction, Status
+from tira_engine.export.score_table import SCORES_FILE, Row, score_row, write_rows
+from tira_engine.prediction.result import ModelInfo, Prediction, Status
 from tira_engine.runs.contents import Stored, read_failures, stored_results
 from tira_engine.storage.files import draft_of
 from tira_engine.storage.own_files import claim, csv_rows, is_claimed, make_way
 from tira_engine.tables.table import read_table
 
-_BLANK = Prediction("", Status.OK, ModelStamp("", "", ()))
+_BLANK = Prediction("", Status.OK, ModelInfo("", "", ()))
 _COLUMNS = {SCORES_FILE: list(score_row(_BLANK)), DESCRIPTORS_FILE: list(descriptor_row(_BLANK))}
 # Every release has begun its tables with the same columns, up to this many.
 _LASTING_COLUMNS = 9

@@ -15,8 +15,8 @@ from tira_engine.cohorts.scores import ENRICHMENT
 from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
 from tira_engine.evaluation.comparison import CURVES, curve_points
 from tira_engine.export.figures import curve_figure
-from tira_engine.export.maps import INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.models.folder import load_model
+from tira_engine.prediction.display.maps import INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.scoring import score_bag
 from tira_engine.study.results import NAMES, Results

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from tira_engine.core.arrays import Flags, Floats, Ints
-from tira_engine.topology.pieces import Layout
+from tira_engine.topology.layout import Layout
 
 _CORE_UM = (400, 5500)
 _FEWEST_TILES = 9

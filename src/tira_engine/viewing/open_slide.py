@@ -9,7 +9,7 @@ from typing import Self
 from tira_engine.core.arrays import Ints
 from tira_engine.core.errors import ResolutionError
 from tira_engine.core.progress import OnProgress, quiet
-from tira_engine.export.pictures import tile_picture
+from tira_engine.prediction.display.pictures import tile_picture
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.readers import named_slide, slide_stem
 from tira_engine.slides.region import Region

@@ -6,7 +6,7 @@ import numpy as np
 
 from tira_engine.core.arrays import Ints
 from tira_engine.core.tissue import TISSUES
-from tira_engine.export.maps import FLAW_COLORS
+from tira_engine.prediction.display.maps import FLAW_COLORS
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import FLAW_LABELS, Flaw
 from tira_engine.viewing.raster import Raster

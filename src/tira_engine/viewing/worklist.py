@@ -19,13 +19,8 @@ from typing import Any
 from tira_engine.bags.inputs import Input, find_inputs
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import as_text, folder_key, unique_name, unnumbered
-from tira_engine.export.tables import (
-    DESCRIPTORS_FILE,
-    SCORES_FILE,
-    descriptor_row,
-    score_row,
-    write_rows,
-)
+from tira_engine.export.descriptor_table import DESCRIPTORS_FILE, descriptor_row
+from tira_engine.export.score_table import SCORES_FILE, score_row, write_rows
 from tira_engine.models.card import STARTER_NAME, ModelCard
 from tira_engine.prediction.calls import CALL_CODES, for_organ
 from tira_engine.prediction.result import Prediction, Status

@@ -12,13 +12,12 @@ from PIL import Image, ImageDraw, ImageOps
 
 from tira_engine.core.arrays import Floats, Ints
 from tira_engine.core.errors import SlideError
-from tira_engine.core.tissue import TISSUES
-from tira_engine.export.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
+from tira_engine.prediction.display.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.prediction.result import Piece, Prediction
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.overview import read_overview
-from tira_engine.slides.quality import Flaw
+from tira_engine.slides.quality import FLAW_LABELS, Flaw
 from tira_engine.slides.slide import Box, Size, Slide
 from tira_engine.storage.cache import content_digest
 from tira_engine.storage.files import writing
@@ -115,14 +114,15 @@ def _slide_picture(slide: Slide, grid: Grid, box: Box, size: tuple[int, int]) ->
 
 
 def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image.Image]:
-    """The pictures that a result has, of 'slide', 'tissue', 'attention', 'msi' and 'tmb'."""
+    """The pictures that a result has, under "slide", "tissue", "attention" and its tasks."""
     tiling, maps = prediction.tiling, prediction.maps
     if tiling.xy_px is None or not tiling.count or not tiling.tile_px:
         return {}
     canvas = _canvas(prediction, tiling.xy_px, slide)
     pictures = {"slide": canvas.numbered(prediction.pieces)} if slide else {}
     if maps.probabilities is not None:
-        colors = [TISSUES[index].color for index in maps.probabilities.argmax(axis=1)]
+        classes = prediction.tissues.classes
+        colors = [classes[index].color for index in maps.probabilities.argmax(axis=1)]
         colors += [FLAW_COLORS[Flaw(flaw)] for flaw in tiling.flawed[:, 2]]
         corners = np.concatenate([tiling.xy_px, tiling.flawed[:, :2]])
         pictures["tissue"] = canvas.painted(corners, to_rgba_array(colors))
@@ -134,6 +134,14 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
         for key in {"tissue", "attention"} & set(pictures):
             canvas.outlined(pictures[key], tiling.xy_px[maps.interface])
     return pictures
+
+
+def legend(prediction: Prediction) -> dict[str, str]:
+    """Colors by label, of the classes and of whatever else is drawn with them."""
+    colors = {tissue.label: tissue.color for tissue in prediction.tissues}
+    flaws = set(prediction.tiling.flawed[:, 2].tolist())
+    colors |= {label: FLAW_COLORS[flaw] for flaw, label in FLAW_LABELS.items() if flaw in flaws}
+    return colors | ({} if prediction.maps.interface is None else {"Interface": INTERFACE_COLOR})
 
 
 def tile_picture(slide: Slide, xy_px: Ints, tile_px: int, side_px: int) -> Image.Image:

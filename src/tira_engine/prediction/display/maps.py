@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import shapely
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from tira_engine.core.arrays import Floats, Ints
-from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
+from tira_engine.core.tasks import task_named
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import Flaw
 
@@ -50,7 +51,7 @@ class Heatmap:
 
 
 def heatmaps(prediction: Prediction) -> dict[str, Heatmap]:
-    """The heatmaps that a result has, under the keys 'attention', 'msi' and 'tmb'."""
+    """The heatmaps that a result has, under the key "attention" and its tasks' names."""
     maps = prediction.maps
     if maps.attention is None or maps.pooled is None:
         return {}
@@ -58,26 +59,33 @@ def heatmaps(prediction: Prediction) -> dict[str, Heatmap]:
     low, high = np.nanpercentile(values, [2, 99]).tolist()
     high = max(high, low + 0.02)
     found = {"attention": Heatmap("log10 attention", values, (low, high), "inferno")}
-    if maps.evidence is None:
-        return found
     for task in prediction.scores:
-        values = np.where(maps.pooled, maps.evidence[:, TASKS.index(task)], np.nan)
-        reach = float(np.nanpercentile(np.abs(values), 95)) or 1.0
-        found[task] = Heatmap("Evidence", values, (-reach, reach), "coolwarm", POSITIVE_NAMES[task])
+        if (evidence := prediction.evidence(task)) is not None:
+            values, positive = np.where(maps.pooled, evidence, np.nan), task_named(task).positive
+            reach = float(np.nanpercentile(np.abs(values), 95)) or 1.0
+            found[task] = Heatmap("Evidence", values, (-reach, reach), "coolwarm", positive)
     return found
 
 
-def top_tiles(prediction: Prediction, count: int, task: str = "msi") -> dict[str, Ints]:
-    """Rows of the most attended tiles, and of the most telling ones each way, by caption."""
-    found = heatmaps(prediction)
+def top_tiles(prediction: Prediction, count: int, task: str | None = None) -> dict[str, Ints]:
+    """By caption, the rows of the most attended tiles and of those with most evidence each way.
+
+    The evidence is for `task`: by default the model's main one.
+    """
+    found, task = heatmaps(prediction), task or prediction.model.tasks[0]
     strengths = {}
     if "attention" in found:
         strengths["Most attended"] = 10 ** found["attention"].values
     if task in found:
-        strengths[f"For {POSITIVE_NAMES[task]}"] = found[task].values
-        strengths[f"Against {POSITIVE_NAMES[task]}"] = -found[task].values
+        strengths[f"For {found[task].signed_for}"] = found[task].values
+        strengths[f"Against {found[task].signed_for}"] = -found[task].values
     ranked = {caption: np.argsort(-values)[:count] for caption, values in strengths.items()}
     return {caption: rows[strengths[caption][rows] > 0] for caption, rows in ranked.items()}
+
+
+def merged_tiles(xy_px: Ints, tile_px: int) -> shapely.Geometry:
+    """The area that the tiles with these (N, 2) top-left corners cover."""
+    return shapely.union_all(shapely.box(*xy_px.T, *(xy_px + tile_px).T))
 
 
 def outline_px(xy_px: Ints, tile_px: int) -> Ints:
