@@ -10,7 +10,7 @@ endif
 # Passed through the environment, so that a name with spaces or quotes stays one argument.
 export SLIDE
 
-.PHONY: demo test check libraries
+.PHONY: demo test check docs libraries
 
 demo: $(INSTALLED)
 	@resources/install-libraries.sh || true
@@ -20,11 +20,15 @@ demo: $(INSTALLED)
 test: $(INSTALLED) libraries
 	OMP_WAIT_POLICY=passive $(SCREEN) $(BIN)/pytest -n 2 --dist loadfile
 
-check: $(INSTALLED)
+check: $(INSTALLED) docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/npe2 validate --imports napari-tira
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --strict
 
 libraries:
 	@resources/install-libraries.sh

@@ -13,8 +13,8 @@ def day(slide: str, folder: str) -> dict:
     import psutil
 
     from napari_tira.launch import open_window
-    from tira_engine.viewing.stamps import file_stamp
-    from tira_engine.viewing.worklist import Entry
+    from tira_engine.frontend import Entry
+    from tira_engine.viewing.slide_changes import slide_fingerprint
 
     _, panel = open_window()
     session, memory_mb = panel.session, []
@@ -27,7 +27,7 @@ def day(slide: str, folder: str) -> dict:
     session.worklist.add(paths)
     for path in paths[50:950]:
         session.worklist.record(
-            Entry(path, path.stem), session.card, session.result, file_stamp(path)
+            Entry(path, path.stem), session.card, session.result, slide_fingerprint(path)
         )
     found = {
         "MB after 10, 30 and 50 slides": memory_mb[9::20],

@@ -8,7 +8,7 @@ contributions:
       title: Open a whole-slide image
       python_name: napari_tira.layers.reader:get_reader
     - id: napari-tira.panel
-      title: Predict MSI and TMB
+      title: Open the TIRA panel
       python_name: napari_tira.widgets.panel:TiraPanel
     - id: napari-tira.synthetic_sample
       title: Draw the synthetic slide

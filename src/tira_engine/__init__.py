@@ -1,4 +1,4 @@
-"""TIRA: MSI and TMB from H&E whole-slide images.
+"""TIRA: MSI, TMB and other yes/no labels from H&E whole-slide images.
 
 `__init__.pyi` lists the public API. Each name is imported on first use, since torch takes seconds.
 """

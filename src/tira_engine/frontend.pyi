@@ -10,17 +10,13 @@ from .cli.options import ModelFolder as ModelFolder
 from .core.arrays import Floats as Floats
 from .core.arrays import Ints as Ints
 from .core.arrays import Pixels as Pixels
-from .core.errors import CancelledError as CancelledError
-from .core.errors import ResolutionError as ResolutionError
-from .core.errors import UnstatedRecipeError as UnstatedRecipeError
-from .core.errors import explain as explain
+from .core.errors import note_of as note_of
 from .core.names import safe_name as safe_name
 from .core.organs import ORGANS as ORGANS
 from .core.organs import is_zero_shot as is_zero_shot
 from .core.progress import OnProgress as OnProgress
 from .core.progress import quiet as quiet
 from .core.progress import track as track
-from .core.tasks import TASKS as TASKS
 from .export.report import readable_descriptors as readable_descriptors
 from .prediction.calls import for_organ as for_organ
 from .prediction.display.maps import INTERFACE_COLOR as INTERFACE_COLOR
@@ -35,7 +31,7 @@ from .slides.readers import SLIDE_SUFFIXES as SLIDE_SUFFIXES
 from .slides.readers import is_whole_slide as is_whole_slide
 from .storage.files import cache_dir as cache_dir
 from .storage.files import writing as writing
-from .topology.names import MEASURES as MEASURES
+from .viewing.entry import Entry as Entry
 from .viewing.export_folder import unused_folder as unused_folder
 from .viewing.link import Link as Link
 from .viewing.open_slide import OpenSlide as OpenSlide
@@ -46,5 +42,4 @@ from .viewing.scorer import Scorer as Scorer
 from .viewing.tile_classes import ClassMap as ClassMap
 from .viewing.tile_classes import class_maps as class_maps
 from .viewing.tile_classes import readout as readout
-from .viewing.worklist import Entry as Entry
 from .viewing.worklist import Worklist as Worklist

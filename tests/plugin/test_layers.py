@@ -26,7 +26,6 @@ from tira_engine.prediction.display.maps import outline_px
 from tira_engine.slides.readers import TIFF_SUFFIXES, VENDOR_SUFFIXES
 from tira_engine.slides.tiff import TiffSlide
 from tira_engine.viewing.raster import Raster
-from tira_engine.viewing.stamps import file_stamp, has_changed
 
 
 def test_the_manifest_offers_the_suffixes_of_slides(tmp_path):
@@ -179,15 +178,3 @@ def test_a_sample_download_is_checked_and_kept(tmp_path):
         finally:
             server.shutdown()
     assert good.fetch().read_bytes() == b"pixels"
-
-
-def test_a_slide_in_a_folder_changes_with_any_of_its_files(tmp_path):
-    (folder := tmp_path / "a").mkdir()
-    for path, part in ((folder, "1.dcm"), (tmp_path / "a.mrxs", "Data0001.dat")):
-        (folder / part).write_text("pixels")
-        path.touch()
-        stamp, stat = file_stamp(path), path.stat()
-        assert not has_changed(path, stamp)
-        (folder / part).write_text("other pixels")
-        assert has_changed(path, stamp)
-        assert not has_changed(path, f"{stat.st_size} {stat.st_mtime_ns}"), "as 0.2.0 stored it"

@@ -66,7 +66,7 @@ def mss_sample() -> list[LayerData]:
 
 
 def _sample(fetch: Callable[[], Path]) -> list[LayerData]:
-    """napari wants the layer from this very call, so the window is kept alive while we wait."""
+    """Fetch and open a slide. napari waits for this call, so it keeps the window responding."""
     with ThreadPoolExecutor(1) as pool, progress(desc="Getting the sample slide"):
         future = pool.submit(lambda: slide_layer(fetch()))
         while not wait([future], timeout=0.02).done:

@@ -15,7 +15,7 @@ SYNTHETIC_NOTICE = "This slide is synthetic: drawn by a program. Its scores mean
 MPP = 0.5
 GLASS, STROMA, TUMOR, LYMPHOID = range(4)
 _NAME = "synthetic-slide.tiff"
-# No multiple of a tile's side, so that tiles do not repeat.
+# Not a multiple of a tile's side, so that no two tiles look the same.
 _TEXTURE_PX = 1080
 _LAYOUT_STEP_PX = 16
 # Places in the layout run from -1 to 1 across the slide.
@@ -101,7 +101,7 @@ def layout(width_px: int, height_px: int, seed: int = 0) -> Pixels:
 
 
 def tumor_outline(opened: OpenSlide) -> Region:
-    """An outline around the drawn tumor. A drawing is not expected to pass for a real one."""
+    """An outline around the drawn tumor. The tissue classifier may not take it for tumor."""
     circle = shapely.Point(_TUMOR_AT).buffer(_TUMOR_RADIUS)
     size = opened.slide.size
     half_px = np.array([size.width_px, size.height_px]) / 2

@@ -1,4 +1,4 @@
-"""Putting a result's maps over the slide a layer at a time, so that the window stays alive."""
+"""Putting a result's maps over the slide a layer at a time, so that the window keeps responding."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,8 @@ from tira_engine import Prediction
 
 
 class MapDrawer(QObject):
+    """Adds one layer at each tick of a timer, and emits `stepped` after each."""
+
     stepped = Signal()
     failed = Signal(object)
 

@@ -11,7 +11,7 @@ from tira_engine.frontend import OpenSlide
 
 
 class SlideFollower(QObject):
-    """Follows the viewer's newest slide. Others go, so that overlays never lie on the wrong one."""
+    """Follows the viewer's newest slide, and removes the others so that no map lies on them."""
 
     def __init__(
         self, viewer: Any, on_change: Callable[[OpenSlide | None], None], parent: QObject
@@ -25,6 +25,7 @@ class SlideFollower(QObject):
         viewer.layers.events.removed.connect(self._layers_changed)
 
     def catch_up(self) -> None:
+        """Find the newest slide, and call `on_change` if it is another than before."""
         viewer = self._viewer
         slides = [layer for layer in viewer.layers if METADATA_KEY in layer.metadata]
         newest = slides[-1] if slides else None

@@ -1,4 +1,4 @@
-"""Ending the viewer's calls to a panel that has been closed. The viewer outlives it."""
+"""Disconnecting a closed panel from the viewer, which would otherwise go on calling it."""
 
 import weakref
 from collections.abc import Iterable
@@ -11,7 +11,8 @@ from qtpy.QtCore import QObject
 
 def listen_while_alive(owner: QObject, viewer: Any, listeners: Iterable[object]) -> None:
     """Disconnect the listeners from the viewer's events once `owner` is destroyed."""
-    # PyQt crashes on a slot that is collected with its sender, and a finalizer never is.
+    # PyQt crashes if a slot is garbage-collected together with its sender. A finalizer is safe
+    # as the slot, because Python keeps it alive until it has run.
     detach = weakref.finalize(owner, _detach, viewer, [weakref.ref(one) for one in listeners])
     detach.atexit = False
     owner.destroyed.connect(detach)

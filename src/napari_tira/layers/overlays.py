@@ -7,7 +7,7 @@ import numpy as np
 from napari.utils import Colormap, DirectLabelColormap
 
 from napari_tira.layers.owned import OWNED_KEY, placement, remove_layers
-from tira_engine import Prediction
+from tira_engine import Prediction, task_named
 from tira_engine.frontend import (
     INTERFACE_COLOR,
     ClassMap,
@@ -19,16 +19,15 @@ from tira_engine.frontend import (
     outline_px,
 )
 
-LAYER_NAMES = {
+# By key. The other layers are those of evidence, whose keys are the names of their tasks.
+_NAMES = {
     "tissue": "Tissue classes",
     "attention": "log10 attention",
-    "msi": "Evidence, MSI",
-    "tmb": "Evidence, TMB",
     "flawed": "Left out",
     "interface": "Tumor-lymphocyte interface",
 }
-# These would hide one another, so the panel shows one at a time.
-MAP_KEYS = ("attention", "tissue", "msi", "tmb")
+# These lie over whichever map is shown. The maps would hide one another, so they take turns.
+_ALWAYS_SHOWN = ("flawed", "interface")
 DEFAULT_OPACITY = 0.65
 _OUTLINE_SCREEN_PX = 1.6
 _CLOSE_TILE_SCREEN_PX = 80
@@ -42,6 +41,7 @@ class Overlays:
         self.layers: dict[str, Any] = {}
         self._chosen: str | None = "attention"
         self._wanted: set[str] = set()
+        self._model: object = None
         self._opacity = DEFAULT_OPACITY
         self._tile_world, self._is_close = 0.0, False
         viewer.scene.camera.events.zoom.connect(self._follow_zoom)
@@ -52,8 +52,14 @@ class Overlays:
         Adding them all at once would hold the window up for a third of a second.
         """
         wanted = _layer_contents(prediction, mpp) if prediction else {}
+        # Another model may have other tissue classes, so its layers are all made anew.
+        model = prediction.model if prediction else None
+        kept = wanted if model == self._model else {}
+        self._model = model
         stale = [
-            k for k, x in self.layers.items() if k not in wanted or x not in self._viewer.layers
+            key
+            for key, layer in self.layers.items()
+            if key not in kept or layer not in self._viewer.layers
         ]
         remove_layers(self._viewer, [self.layers.pop(key) for key in stale])
         for key, layer in self.layers.items():
@@ -63,7 +69,7 @@ class Overlays:
         if stale:
             self.choose(self._chosen)
         self._follow_zoom()
-        for key in [key for key in LAYER_NAMES if key in wanted and key not in self.layers]:
+        for key in [key for key in wanted if key not in self.layers]:
             yield True
             selected = list(self._viewer.layers.selection)
             self._add(key, wanted[key])
@@ -76,9 +82,9 @@ class Overlays:
     def _add(self, key: str, content: dict[str, Any]) -> None:
         kind = {"tissue": "labels", "flawed": "labels", "interface": "vectors"}.get(key, "image")
         layer = getattr(self._viewer, f"add_{kind}")(
-            name=LAYER_NAMES[key],
+            name=_NAMES.get(key) or f"Evidence, {task_named(key).label}",
             opacity=0.6 if key == "flawed" else 1.0,
-            visible=key not in MAP_KEYS,
+            visible=key in _ALWAYS_SHOWN,
             metadata={OWNED_KEY: True},
             **content,
         )
@@ -91,17 +97,20 @@ class Overlays:
     def _look_changed(self, _: object) -> None:
         self._on_look()
 
+    def _maps(self) -> dict[str, Any]:
+        return {key: layer for key, layer in self.layers.items() if key not in _ALWAYS_SHOWN}
+
     def choose(self, key: str | None) -> None:
-        """Show one map, or none. The tissue classes stand in for a map that this result lacks."""
+        """Show one map, or none. If the result lacks it, show attention, or else the tissue."""
         self._chosen = key
-        shown = key if key is None or key in self._wanted else "tissue"
-        for other in set(MAP_KEYS) & set(self.layers):
-            if self.layers[other].visible != (other == shown):
-                self.layers[other].visible = other == shown
+        shown = key and next((one for one in (key, "attention") if one in self._wanted), "tissue")
+        for other, layer in self._maps().items():
+            if layer.visible != (other == shown):
+                layer.visible = other == shown
 
     def visible_map(self) -> str | None:
-        """The map on top, however it came to be shown."""
-        maps = {self.layers[key]: key for key in MAP_KEYS if key in self.layers}
+        """The key of the map on top, whether the panel or napari's layer list made it visible."""
+        maps = {layer: key for key, layer in self._maps().items()}
         shown = [maps[layer] for layer in self._viewer.layers if layer in maps and layer.visible]
         return shown[-1] if shown else None
 
@@ -117,12 +126,12 @@ class Overlays:
             self._fade_maps()
 
     def _fade_maps(self) -> None:
-        """Close up, it is the cells that the user wants to see, so the maps give way."""
-        for key in set(MAP_KEYS) & set(self.layers):
-            self.layers[key].opacity = self._opacity ** (3.5 if self._is_close else 1)
+        """Make the maps fainter when zoomed in, where the user wants to see the cells."""
+        for layer in self._maps().values():
+            layer.opacity = self._opacity ** (3.5 if self._is_close else 1)
 
     def _keep_outlines_crisp(self) -> None:
-        """Widths are in data units, so a fixed one would break up when zoomed out."""
+        """Keep the outlines equally wide on screen. napari measures widths in slide pixels."""
         if layer := self.layers.get("interface"):
             width = _OUTLINE_SCREEN_PX / (self._viewer.scene.camera.zoom * layer.scale[0])
             if not 0.8 < width / layer.edge_width < 1.25:
@@ -138,15 +147,16 @@ def _update(layer: Any, content: dict[str, Any]) -> None:
 
 
 def _layer_contents(prediction: Prediction, mpp: float | None) -> dict[str, dict[str, Any]]:
+    """The arguments that make each layer, by its key, from the bottom layer to the top."""
     tiling, maps = prediction.tiling, prediction.maps
     if tiling.xy_px is None or not tiling.count:
         return {}
     raster = Raster.of(tiling.xy_px, tiling.tile_px)
-    contents = {key: _heatmap(one, raster, mpp) for key, one in heatmaps(prediction).items()}
-    contents |= {key: _labels(one, mpp) for key, one in class_maps(prediction).items()}
+    contents = {key: _labels(one, mpp) for key, one in class_maps(prediction).items()}
+    contents |= {key: _heatmap(one, raster, mpp) for key, one in heatmaps(prediction).items()}
     if maps.interface is not None:
         contents["interface"] = _outlines(tiling.xy_px[maps.interface], tiling.tile_px, mpp)
-    return contents
+    return dict(sorted(contents.items(), key=lambda item: item[0] in _ALWAYS_SHOWN))
 
 
 def _heatmap(heatmap: Heatmap, raster: Raster, mpp: float | None) -> dict[str, Any]:

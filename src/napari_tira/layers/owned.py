@@ -8,7 +8,7 @@ OWNED_KEY = "tira_owned"
 
 
 def placement(mpp: float | None) -> dict[str, Any]:
-    """Scale and units for level-0 pixels. One layer without units would spoil the scale bar."""
+    """Scale and units for a layer in level-0 pixels. The scale bar needs units on every layer."""
     return {"scale": (mpp or 1.0,) * 2, "units": ("um" if mpp else "px",) * 2}
 
 

@@ -27,7 +27,7 @@ def slide_layer(path: Path | str, on_progress: OnProgress = quiet) -> LayerData:
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
-    """Ordinary images are left to napari, though the panel opens them as slides if asked to."""
+    """napari's reader hook. It takes whole slides, and leaves ordinary images to other readers."""
     if not all(is_whole_slide(Path(one)) for one in _listed(path)):
         return None
     return lambda paths: [slide_layer(one) for one in _listed(paths)]

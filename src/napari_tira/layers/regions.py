@@ -15,7 +15,11 @@ _WIDTH_SCREEN_PX = 2.5
 
 
 class RegionLayers:
-    """Drawn shapes stay editable. Imported ones may have holes, and are shown as outlines."""
+    """The layers of regions and outlines. `on_change` is called after each edit.
+
+    Drawn shapes stay editable. Imported ones may have holes, which napari's shapes cannot, so they
+    are shown as plain lines.
+    """
 
     def __init__(self, viewer: Any, on_change: Callable[[], None]) -> None:
         self._viewer, self._on_change = viewer, on_change
@@ -63,10 +67,10 @@ class RegionLayers:
         return float(_WIDTH_SCREEN_PX / (self._viewer.scene.camera.zoom * (mpp or 1)))
 
     def _keep_widths(self, _event: object) -> None:
-        """Widths are in slide pixels, so zooming in would bury the tissue under its outline."""
+        """Keep imported outlines equally wide on screen. napari measures widths in slide pixels."""
         for layer, _, _ in self._imported:
             width_px = self._width_px(layer.scale[0])
-            # Each change rebuilds the layer's mesh, so small ones are let be.
+            # Each change rebuilds the layer's mesh, so small ones are skipped.
             if not 2 / 3 < layer.edge_width / width_px < 3 / 2:
                 layer.edge_width = width_px
 
@@ -119,13 +123,13 @@ def _areas(layer: Any) -> tuple[shapely.Geometry, ...]:
 
 
 def _ellipse(corners: Floats) -> Floats:
-    """napari stores an ellipse as the four corners of the box around it."""
+    """Points along an ellipse, which napari stores as the four corners of the box around it."""
     angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)[:, None]
     one, other = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
     return np.asarray(corners.mean(axis=0) + np.cos(angles) * one + np.sin(angles) * other)
 
 
 def _edges(parts: tuple[shapely.Geometry, ...]) -> Floats:
-    """napari's vectors: where each edge starts, and how far it goes."""
+    """The shapes' edges as napari's vectors: (N, 2, 2) starts and steps, each as (y, x)."""
     yx = edges_of(parts)[..., ::-1] - 0.5
     return np.stack([yx[:, 0], yx[:, 1] - yx[:, 0]], axis=1)

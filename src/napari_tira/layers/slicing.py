@@ -1,4 +1,4 @@
-"""Bringing the news of napari's slicing thread to the window without freezing it.
+"""Passing the images that napari reads on its slicing thread to the window, without a deadlock.
 
 napari makes and drops a Qt connection on that thread for each slice. Under PySide, dropping one
 holds a lock of Qt's while it waits for Python's, and the window's thread takes the two in the other
@@ -34,9 +34,10 @@ def _receiver(qt_viewer: Any) -> Callable[[Any], None]:
 
 
 def relay_slices(viewer: Any) -> None:
-    """napari has no public way to ask for this, so the proxy that plugins get is stepped past.
+    """Have this viewer's slices delivered over one lasting connection.
 
-    A napari that has dropped one of these private names is left to deliver its slices itself.
+    napari has no public way to ask for that, so this uses its private names. If a later napari
+    lacks one of them, nothing is changed.
     """
     viewer = getattr(viewer, "__wrapped__", viewer)
     try:

@@ -84,7 +84,7 @@ class ModelChooser(QWidget):
         self.recent = QComboBox()
         self.recent.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.recent.activated.connect(lambda: session.load_model(self.recent.currentData()))
-        self.load_button = button("Load model…", self._browse, "A fold ensemble from `tira train`.")
+        self.load_button = button("Load model…", self._browse, "The folder of a trained model.")
         self.summary = label(style=SMALL_STYLE)
         stack(self, row(self.recent, self.load_button, stretch=0), self.summary)
         session.model_changed.connect(self._refresh)

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from qtpy.QtWidgets import QFileDialog, QGridLayout, QWidget
+from qtpy.QtWidgets import QFileDialog, QLabel, QWidget
 
-from napari_tira.widgets.parts import SMALL_STYLE, button, label, row, stack
+from napari_tira.widgets.parts import SMALL_STYLE, Swappable, button, column, label, row, stack
 from napari_tira.work.session import Session
-from tira_engine.frontend import MEASURES, readable_descriptors
+from tira_engine.frontend import readable_descriptors
 
 _OUTLINE_TIP = "What you outline is taken as the tumor, and nothing else is pooled."
 _IMPORT_TIP = "QuPath annotations of class Tumor, or of no class, as GeoJSON."
@@ -40,22 +40,21 @@ class RegionTools(QWidget):
             )
 
 
-class DescriptorTable(QWidget):
+class DescriptorTable(Swappable):
+    """The result's spatial descriptors, one on each line."""
+
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self.values = {name: label(style=SMALL_STYLE, wrap=False) for name in MEASURES.values()}
-        grid = QGridLayout(self)
-        grid.setContentsMargins(4, 0, 4, 0)
-        grid.setVerticalSpacing(1)
-        grid.setColumnStretch(0, 1)
-        for line, (name, value) in enumerate(self.values.items()):
-            grid.addWidget(label(name, SMALL_STYLE, wrap=False), line, 0)
-            grid.addWidget(value, line, 1)
+        self.values: dict[str, QLabel] = {}
         session.result_changed.connect(self._refresh)
 
     def _refresh(self) -> None:
         result = self._session.result
         texts = readable_descriptors(result) if result else {}
-        for name, value in self.values.items():
-            value.setText(texts.get(name) or "\N{EN DASH}")
+        if list(texts) != list(self.values):
+            self.values = {name: label(style=SMALL_STYLE, wrap=False) for name in texts}
+            lines = (row(label(n, SMALL_STYLE), v, stretch=0) for n, v in self.values.items())
+            self.set_content(column(*lines))
+        for name, text in texts.items():
+            self.values[name].setText(text or "\N{EN DASH}")

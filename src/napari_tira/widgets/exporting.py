@@ -49,7 +49,7 @@ class ExportButtons(QWidget):
 
     def _file(self, write: Callable[[Prediction, Path], object], kind: str, suffix: str) -> None:
         if result := self._session.result:
-            # QuPath saves the user's own annotations under the slide's bare name.
+            # With 'TIRA' in it, the name cannot be that of the user's own export from QuPath.
             name = f"{safe_name(result.name)} TIRA.{suffix}"
             path, _ = QFileDialog.getSaveFileName(self, "Save", name, f"{kind} (*.{suffix})")
             if path:

@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QFileDialog, QWidget
 
 from napari_tira.widgets.parts import CAUTION_STYLE, SMALL_STYLE, button, label, row, stack
 from napari_tira.work.session import Session
-from tira_engine.frontend import FEATURE_SUFFIXES, UnstatedRecipeError
+from tira_engine.frontend import FEATURE_SUFFIXES, note_of
 
 _FILTER = f"Feature files ({' '.join(f'*{suffix}' for suffix in FEATURE_SUFFIXES)})"
 
@@ -45,7 +45,7 @@ class FeatureChooser(QWidget):
         self.question.hide()
 
     def _ask(self, error: Exception) -> None:
-        if isinstance(error, UnstatedRecipeError):
+        if note_of(error).code == "unstated_recipe":
             recipe = self._session.card.recipe
             self.asked.setText(f"Were they made as this model needs, by {recipe}?")
             self.question.show()

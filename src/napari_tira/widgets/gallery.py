@@ -1,4 +1,4 @@
-"""The most attended and most telling tiles. A click flies there."""
+"""The tiles with the most attention and the strongest evidence. A click goes to the tile."""
 
 from qtpy.QtCore import QSize
 from qtpy.QtGui import QIcon, QPixmap
@@ -20,7 +20,7 @@ class Gallery(QWidget):
         super().__init__()
         self._session = session
         self._corners: dict[QPushButton, list[int]] = {}
-        self._shown: tuple[object, str] = (None, "")
+        self._shown: tuple[object, str | None] = (None, None)
         self.job = Job(self)
         self.job.succeeded.connect(self._fill)
         self.job.failed.connect(session.report)
@@ -41,7 +41,9 @@ class Gallery(QWidget):
 
     def _refresh(self) -> None:
         result, opened = self._session.result, self._session.opened
-        task = "tmb" if self._session.overlays.visible_map() == "tmb" else "msi"
+        # The tiles are those of the task whose evidence is on show, or else of the main task.
+        shown = self._session.overlays.visible_map()
+        task = shown if result and shown in result.scores else None
         if (result, task) == self._shown:
             return
         self._shown = (result, task)

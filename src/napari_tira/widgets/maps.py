@@ -1,21 +1,28 @@
 """Choosing a map, with its color bar or legend, and the read-out of the tile under the pointer."""
 
+import html
 from functools import partial
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QLabel, QSlider, QWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSlider, QWidget
 
 from napari_tira.layers.overlays import DEFAULT_OPACITY
-from napari_tira.widgets.parts import SMALL_STYLE, button, column, label, row, stack
+from napari_tira.widgets.parts import (
+    SMALL_STYLE,
+    Swappable,
+    button,
+    column,
+    grid,
+    label,
+    row,
+    shortened,
+    stack,
+)
 from napari_tira.work.session import Session
+from tira_engine import task_named
 from tira_engine.frontend import Heatmap, heatmaps, legend
 
-_BUTTONS = {
-    "attention": ("Attention", "Where the model looked."),
-    "tissue": ("Tissue", "The class of each tile."),
-    "msi": ("MSI ±", "Each tile's evidence for and against MSI-H."),
-    "tmb": ("TMB ±", "Each tile's evidence for and against TMB-H."),
-}
+_BUTTONS_IN_A_ROW, _NAME_LENGTH, _TICK_LENGTH = 4, 9, 26
 _HINT = "Point at a tile to read it."
 
 
@@ -34,19 +41,15 @@ class ColorBar(QWidget):
         self.strip.setStyleSheet(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});")
         low, high = heatmap.end_labels(limits)
         for tick, text in zip(self.ticks, (low, heatmap.title, high), strict=True):
-            tick.setText(text)
+            tick.setText(shortened(text, _TICK_LENGTH))
 
 
 class MapsView(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self.buttons = {
-            key: button(text, partial(self._toggle, key), tip)
-            for key, (text, tip) in _BUTTONS.items()
-        }
-        for made in self.buttons.values():
-            made.setCheckable(True)
+        self.buttons: dict[str, QPushButton] = {}
+        self._button_place = Swappable()
         self.color_bar, self.legend = ColorBar(), label(style=SMALL_STYLE)
         self.legend.setTextFormat(Qt.TextFormat.RichText)
         self.interface = QCheckBox("Interface")
@@ -58,11 +61,22 @@ class MapsView(QWidget):
         self.readout = label(_HINT, SMALL_STYLE)
         controls = row(self.interface, label("  Opacity", wrap=False), opacity, stretch=2)
         key = column(self.color_bar, self.legend)
-        stack(self, row(*self.buttons.values()), key, controls, self.readout)
+        stack(self, self._button_place, key, controls, self.readout)
         session.maps_changed.connect(self._refresh)
         session.pointed_at.connect(self._read_out)
         session.result_changed.connect(self._read_out)
         self.hide()
+
+    def _offer_maps_of(self, tasks: tuple[str, ...]) -> None:
+        texts = _button_texts(tasks)
+        if list(texts) != list(self.buttons):
+            self.buttons = {
+                key: button(text, partial(self._toggle, key), tip)
+                for key, (text, tip) in texts.items()
+            }
+            for made in self.buttons.values():
+                made.setCheckable(True)
+            self._button_place.set_content(grid(list(self.buttons.values()), _BUTTONS_IN_A_ROW))
 
     def _toggle(self, key: str) -> None:
         overlays = self._session.overlays
@@ -76,6 +90,8 @@ class MapsView(QWidget):
         result, overlays = self._session.result, self._session.overlays
         shown = overlays.visible_map()
         self.setVisible(bool(overlays.layers))
+        if result is not None:
+            self._offer_maps_of(result.model.tasks)
         for key, made in self.buttons.items():
             made.setEnabled(key in overlays.layers)
             made.setChecked(key == shown)
@@ -93,5 +109,19 @@ class MapsView(QWidget):
         self.readout.setText(text or _HINT)
 
 
+def _button_texts(tasks: tuple[str, ...]) -> dict[str, tuple[str, str]]:
+    """The text and the tooltip of each map's button, by the map's key."""
+    texts = {
+        "attention": ("Attention", "Where the model looked."),
+        "tissue": ("Tissue", "The class of each tile."),
+    }
+    for task in map(task_named, tasks):
+        tip = f"Each tile's evidence for and against {task.positive}."
+        texts[task.name] = f"{shortened(task.label, _NAME_LENGTH)} ±", tip
+    return texts
+
+
 def _swatch(name: str, color: str) -> str:
-    return f'<span style="color: {color}">■</span>&nbsp;{name.replace(" ", "&nbsp;")}&nbsp;'
+    """One entry of the legend as HTML. It is never split over two lines."""
+    text = html.escape(name).replace(" ", "&nbsp;")
+    return f'<span style="color: {color}">■</span>&nbsp;{text}&nbsp;'

@@ -2,7 +2,16 @@
 
 from napari import Viewer  # Before Qt, whose import hook breaks pydantic if that is half loaded.
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFrame, QScrollArea, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import (
+    QDockWidget,
+    QFrame,
+    QLabel,
+    QScrollArea,
+    QTabWidget,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_tira.layers.slicing import relay_slices
 from napari_tira.widgets.choosers import ModelChooser, SlideChooser
@@ -24,6 +33,8 @@ _ANSWERED_BY_AN_OUTLINE = ("no_tumor", "tissue_microarray")
 
 
 class TiraPanel(QWidget):
+    """The Slide and Worklist tabs. All state is in `session`, which the widgets only show."""
+
     def __init__(self, napari_viewer: Viewer) -> None:
         super().__init__()
         relay_slices(napari_viewer)
@@ -92,6 +103,16 @@ class TiraPanel(QWidget):
         outer.addWidget(self.message)
         outer.addWidget(self.tabs, 1)
         self.setMinimumWidth(_WIDTH_PX)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        """Title the dock TIRA. napari would use the menu's words, which name only MSI and TMB."""
+        super().showEvent(event)
+        dock = self.parentWidget()
+        while dock is not None and not isinstance(dock, QDockWidget):
+            dock = dock.parentWidget()
+        if dock is not None and (bar := dock.titleBarWidget()):
+            for title in bar.findChildren(QLabel):
+                title.setText("TIRA")
 
     def _predict(self) -> None:
         if self.session.mpp is None and self.slide.mpp.text().strip():

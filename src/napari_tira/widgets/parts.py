@@ -1,10 +1,11 @@
 """Small pieces that the panel is built from."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
+    QGridLayout,
     QHBoxLayout,
     QLabel,
     QLayout,
@@ -39,6 +40,7 @@ def show_text(target: QLabel, text: str) -> None:
 
 
 def plain_tip(text: str) -> str:
+    """A tooltip that wraps, and shows text as it is. Qt would take some names for markup."""
     return f"<p>{html.escape(text)}</p>"
 
 
@@ -50,10 +52,27 @@ def button(text: str, action: Callable[[], object], tip: str = "") -> QPushButto
 
 
 def row(*widgets: QWidget, stretch: int | None = None) -> QWidget:
+    """Widgets side by side. The one at the index `stretch` takes the spare width."""
     layout = QHBoxLayout()
     for index, widget in enumerate(widgets):
         layout.addWidget(widget, int(index == stretch))
     return _holding(layout)
+
+
+def grid(widgets: Sequence[QWidget], columns: int) -> QWidget:
+    """Widgets in rows of equal columns, which share the panel's width and never widen it."""
+    layout = QGridLayout()
+    for index, widget in enumerate(widgets):
+        widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        layout.addWidget(widget, *divmod(index, columns))
+    return _holding(layout)
+
+
+def shortened(text: str, length: int) -> str:
+    """Text of at most `length` characters. Both ends stay, since names often differ at the end."""
+    if len(text) <= length:
+        return text
+    return f"{text[: length // 2]}…{text[-((length - 1) // 2) :]}"
 
 
 def column(*widgets: QWidget) -> QWidget:
@@ -61,7 +80,7 @@ def column(*widgets: QWidget) -> QWidget:
 
 
 def stack(holder: QWidget, *widgets: QWidget) -> QWidget:
-    """Lay widgets out down a holder."""
+    """Put widgets into `holder`, one below the other."""
     layout = QVBoxLayout()
     for widget in widgets:
         layout.addWidget(widget)
@@ -90,3 +109,19 @@ class Folded(QWidget):
     def set_open(self, is_open: bool) -> None:
         self._content.setVisible(is_open)
         self.heading.setText(f"{'▾' if is_open else '▸'} {self._title}")
+
+
+class Swappable(QWidget):
+    """A place for widgets that depend on the model, and are made again when it changes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._layout, self._content = QVBoxLayout(), QWidget()
+        self._layout.addWidget(self._content)
+        _holding(self._layout, self)
+
+    def set_content(self, content: QWidget) -> None:
+        self._layout.replaceWidget(self._content, content)
+        self._content.hide()
+        self._content.deleteLater()
+        self._content = content

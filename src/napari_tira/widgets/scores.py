@@ -8,16 +8,19 @@ from napari_tira.widgets.parts import (
     CAUTION_STYLE,
     ERROR_STYLE,
     SMALL_STYLE,
+    Swappable,
+    column,
     label,
     row,
+    shortened,
     show_text,
     stack,
 )
-from tira_engine import Prediction, Score
-from tira_engine.frontend import TASKS
+from napari_tira.work.advice import advised
+from tira_engine import Prediction, Score, task_named
 
 _ACCENT = "#2f8fff"
-_MARGIN_PX = 4
+_MARGIN_PX, _NAME_LENGTH = 4, 12
 _SHOWN_ELSEWHERE = ("partial", "old_starter", "organ_assumed")
 
 
@@ -60,37 +63,49 @@ def _faded(color: QColor, alpha: int) -> QColor:
 
 
 class ScoreCard(QWidget):
+    """One task's score, its call and its gauge."""
+
     def __init__(self) -> None:
         super().__init__()
         self.value = label(style="font-size: 20px; font-weight: bold;", wrap=False)
         self.verdict, self.gauge, self.details = label(), Gauge(), label(style=SMALL_STYLE)
         stack(self, row(self.value, self.verdict, stretch=1), self.gauge, self.details)
 
-    def show_score(self, score: Score | None) -> None:
-        self.setVisible(score is not None)
-        self.value.setText(f"{score.task.upper()} {score.probability:.2f}" if score else "")
-        self.verdict.setText(score.verdict if score else "")
-        self.details.setText(score.details if score else "")
+    def show_score(self, score: Score) -> None:
+        name = task_named(score.task).label
+        self.value.setText(f"{shortened(name, _NAME_LENGTH)} {score.probability:.2f}")
+        self.value.setToolTip(name)
+        self.verdict.setText(score.verdict)
+        self.details.setText(score.details)
         self.gauge.score = score
         self.gauge.update()
 
 
 class ScoresView(QWidget):
+    """A card for each score of the result, under the state of the run and over the notes."""
+
     def __init__(self) -> None:
         super().__init__()
         self.state, self.notes = label(style=CAUTION_STYLE), label(style=SMALL_STYLE)
-        self.cards = {task: ScoreCard() for task in TASKS}
+        self.cards: dict[str, ScoreCard] = {}
+        self._card_place = Swappable()
         self.withdrawn = label(style=ERROR_STYLE)
-        stack(self, self.withdrawn, self.state, *self.cards.values(), self.notes)
+        stack(self, self.withdrawn, self.state, self._card_place, self.notes)
 
     def show_result(self, result: Prediction | None, *, is_running: bool) -> None:
         self.setVisible(result is not None)
-        for task, card in self.cards.items():
-            card.show_score(result.scores.get(task) if result else None)
+        scores = result.scores if result else {}
+        if list(scores) != list(self.cards):
+            self.cards = {task: ScoreCard() for task in scores}
+            self._card_place.set_content(column(*self.cards.values()))
+        for task, score in scores.items():
+            self.cards[task].show_score(score)
         show_text(self.state, _state(result, is_running) if result else "")
-        notes = result.notes[0 if result.scores else 1 :] if result else ()
+        # Without a score, the first note is the reason, which the state has already given.
+        notes = result.notes[0 if scores else 1 :] if result else ()
         show_text(self.withdrawn, "".join(note for note in notes if note.code == "old_starter"))
-        show_text(self.notes, "\n".join(n for n in notes if n.code not in _SHOWN_ELSEWHERE))
+        remarks = (advised(note) for note in notes if note.code not in _SHOWN_ELSEWHERE)
+        show_text(self.notes, "\n".join(remarks))
 
 
 def _state(result: Prediction, is_running: bool) -> str:
@@ -98,7 +113,7 @@ def _state(result: Prediction, is_running: bool) -> str:
     if is_running and result.reason == "no_tumor":
         return f"Looking for tumor: none found in {tiles}."
     if not result.scores:
-        return f"{'No score yet' if is_running else 'Not assessable'}. {result.notes[0]}"
+        return f"{'No score yet' if is_running else 'Not assessable'}. {advised(result.notes[0])}"
     if not result.is_partial:
         return ""
     settled = "settled" if result.is_settled else "not settled yet"

@@ -12,34 +12,34 @@ from napari_tira.widgets.exporting import new_folder
 from napari_tira.widgets.organ import OrganChooser
 from napari_tira.widgets.parts import SMALL_STYLE, button, label, plain_tip, row, stack
 from napari_tira.widgets.progress import JobProgress
+from napari_tira.work.advice import advised
 from napari_tira.work.jobs import Job
 from napari_tira.work.session import Session
-from tira_engine import ModelCard
-from tira_engine.frontend import TASKS, Entry, is_zero_shot
+from tira_engine import ModelCard, Note, task_named
+from tira_engine.frontend import Entry, is_zero_shot
 
+_ROOM_FOR_TASKS_CHARS = 20
 _FAILURES = {"unknown_resolution": "needs µm/px", "unsupported": "not supported"}
 
 
 class EntryItem(QTreeWidgetItem):
-    """Sorts by the score itself, with unscored slides lowest."""
+    """A slide's line: its name, a score for each task, and its state. Unscored ones sort lowest."""
 
     def __init__(self, entry: Entry, card: ModelCard) -> None:
-        scores = entry.scores or {}
-        values = [scores.get(task, math.nan) for task in TASKS]
-        texts = [
-            entry.name,
-            *("" if math.isnan(v) else f"{v:.2f}" for v in values),
-            _state(entry, card),
-        ]
-        super().__init__(texts)
+        row_of_scores, state = entry.scores or {}, _state(entry, card)
+        scores = [row_of_scores.get(task, math.nan) for task in card.tasks]
+        super().__init__(
+            [entry.name, *("" if math.isnan(s) else f"{s:.2f}" for s in scores), state]
+        )
         self.entry = entry
         self._keys: list[Any] = [
-            texts[0].casefold(),
-            *(-1 if math.isnan(v) else v for v in values),
-            texts[3],
+            entry.name.casefold(),
+            *(-1 if math.isnan(score) else score for score in scores),
+            state,
         ]
+        notes = Note(row_of_scores.get("reason", ""), row_of_scores.get("notes") or state)
         self.setToolTip(0, plain_tip(str(entry.path)))
-        self.setToolTip(3, plain_tip(scores.get("notes") or texts[3]))
+        self.setToolTip(1 + len(scores), plain_tip(advised(notes)))
 
     def __lt__(self, other: QTreeWidgetItem) -> bool:
         tree = self.treeWidget()
@@ -66,6 +66,8 @@ class WorklistPage(QWidget):
         self._session = session
         self.running, self.listing, self.chores = Job(self), Job(self), Job(self)
         self.tree = self._tree()
+        self._headings: list[str] = []
+        self._set_columns(session.card)
         self.add_button = button("Add folder…", self._browse)
         self.run_button = button("Run", self._toggle)
         self.remove_button = button("Remove", self._remove, "Forget the selected slides' results.")
@@ -83,19 +85,29 @@ class WorklistPage(QWidget):
 
     def _tree(self) -> QTreeWidget:
         tree = QTreeWidget()
-        tree.setHeaderLabels(["Slide", "MSI", "TMB", "State"])
         tree.setRootIsDecorated(False)
         tree.setUniformRowHeights(True)
         tree.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
         tree.setSortingEnabled(True)
-        tree.sortByColumn(1, Qt.SortOrder.DescendingOrder)
-        header = tree.header()
+        tree.itemActivated.connect(lambda item: self._session.open(item.entry.path))
+        return tree
+
+    def _set_columns(self, card: ModelCard) -> None:
+        """Give the tree a column for each of the model's tasks, and sort by the main one."""
+        headings = ["Slide", *(task_named(task).label for task in card.tasks), "State"]
+        if headings == self._headings:
+            return
+        self._headings = headings
+        self.tree.setColumnCount(len(headings))
+        self.tree.setHeaderLabels(headings)
+        self.tree.sortByColumn(1, Qt.SortOrder.DescendingOrder)
+        header = self.tree.header()
         assert header is not None
         header.setStretchLastSection(False)
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        tree.itemActivated.connect(lambda item: self._session.open(item.entry.path))
-        return tree
+        # Wider columns would squeeze the names out, so the tree then scrolls sideways instead.
+        if len("    ".join(headings[1:-1])) <= _ROOM_FOR_TASKS_CHARS:
+            header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
 
     def _connect(self) -> None:
         session = self._session
@@ -125,6 +137,7 @@ class WorklistPage(QWidget):
         assert bar is not None
         selected, scrolled = set(self._selected()), bar.value()
         self.tree.clear()
+        self._set_columns(self._session.card)
         items = [EntryItem(entry, self._session.card) for entry in entries]
         self.tree.addTopLevelItems(items)
         for item in items:
@@ -168,7 +181,7 @@ class WorklistPage(QWidget):
             self.chores.start(lambda _: f"Saved {worklist.export(card, folder)} slides to {folder}")
 
     def _chore_done(self, message: str | None) -> None:
-        """An export ends with a message; adding a folder ends by setting the list to work."""
+        """An export returns a message to show. Adding a folder returns none, and starts a run."""
         self._session.said.emit(message or "", False)
         self.refresh()
         if message is None and not self.running.is_busy:

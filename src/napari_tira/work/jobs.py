@@ -1,4 +1,4 @@
-"""Work off the window's thread, with its news delivered on it."""
+"""Running work on a background thread, and delivering what it sends on the window's thread."""
 
 import ctypes
 import logging
@@ -18,13 +18,17 @@ _log = logging.getLogger(__name__)
 
 
 def _hand_back_memory() -> None:
-    """glibc keeps what each thread has freed, which over a day's slides is hundreds of MB."""
+    """Return freed memory to Linux. glibc would keep hundreds of MB after a day's slides."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
 class Job(QObject):
-    """Runs one piece of work at a time. Whatever older work still sends is dropped."""
+    """Runs one piece of work at a time, and drops whatever earlier work still sends.
+
+    `progressed` and `shared` carry what the work sends through its `Link`. `succeeded` carries what
+    it returns, and `failed` what it raises.
+    """
 
     progressed = Signal(object)
     shared = Signal(object)
@@ -59,7 +63,7 @@ class Job(QObject):
             self._stop.set()
 
     def abandon(self) -> None:
-        """Ask the work to end, and hear no more of it."""
+        """Ask the work to end, and ignore whatever it still sends."""
         self.stop()
         self._end()
 

@@ -16,6 +16,7 @@ from napari_tira.layers.overlays import Overlays
 from napari_tira.layers.owned import owned_layers, placement, remove_layers
 from napari_tira.layers.reader import slide_layer
 from napari_tira.layers.regions import RegionLayers
+from napari_tira.work.advice import advised
 from napari_tira.work.jobs import Job
 from tira_engine import (
     Input,
@@ -27,23 +28,22 @@ from tira_engine import (
     read_tumor,
 )
 from tira_engine.frontend import (
-    CancelledError,
     Choices,
     Entry,
     Features,
     Link,
     OpenSlide,
-    ResolutionError,
     Scorer,
-    UnstatedRecipeError,
     Worklist,
-    explain,
     for_organ,
+    note_of,
     readout,
 )
 
 
 class Session(QObject):
+    """Widgets call its methods and listen to its signals. Slow work runs in its three jobs."""
+
     slide_changed = Signal()
     model_changed = Signal()
     result_changed = Signal()
@@ -64,7 +64,7 @@ class Session(QObject):
         self.entry: Entry | None = None
         self.features: Features | None = None
         self.result: Prediction | None = None
-        # Cleared while the user waits for a prediction, so that the worklist stands back.
+        # Cleared while the user waits for a prediction, so that the worklist's run pauses.
         self.idle = threading.Event()
         self.idle.set()
         self._when_open: tuple[bool, Path | None] = (False, None)
@@ -89,7 +89,7 @@ class Session(QObject):
         listen_while_alive(self, self.viewer, (self, self._follower, self.overlays, self.regions))
 
     def start(self) -> None:
-        """Take up the last model, and a slide that is already in the viewer."""
+        """Load the model that was last used, and follow a slide that is already in the viewer."""
         remove_layers(self.viewer, owned_layers(self.viewer))
         self._follower.catch_up()
         self.attempt(lambda: self.load_model(next(iter(self.worklist.recent_models()), "")))
@@ -114,15 +114,13 @@ class Session(QObject):
             self.report(error)
 
     def report(self, error: Exception) -> None:
-        if isinstance(error, ResolutionError):
-            self.said.emit(f"{error.problem} Enter its microns per pixel.", True)
-        elif isinstance(error, UnstatedRecipeError):
-            self.said.emit(error.problem, False)
-        else:
-            self.said.emit(explain(error), not isinstance(error, CancelledError))
+        """Show an error, with the panel's advice. A stop or a question is not marked as one."""
+        note = note_of(error)
+        is_failure = note.code not in ("cancelled", "unstated_recipe")
+        self.said.emit(advised(note), is_failure)
 
     def load_model(self, folder: Path | str) -> None:
-        """Switch to the model in a folder, once it has proved whole. '' is the starter model."""
+        """Switch to the model in a folder, once it has loaded. '' is the starter model."""
         name = str(Path(folder).resolve()) if folder else ""
 
         def load(_: Link) -> Scorer:
@@ -135,7 +133,7 @@ class Session(QObject):
     def _use_model(self, scorer: Scorer) -> None:
         if scorer != self.scorer:
             was_running, self.scorer = self.predicting.is_busy, scorer
-            # What the user confirmed was the last model's recipe.
+            # The recipe that the user confirmed was the last model's, so ask again.
             self.features = self.features and Features(self.features.path)
             self._restore()
             if was_running or self.features:
@@ -261,11 +259,12 @@ class Session(QObject):
             self._rescore.start()
 
     def predict(self) -> None:
+        """Start scoring the open slide, with its regions, outline or feature file."""
         if self.entry is None or self.opened is None:
             self.said.emit("Open a slide first.", True)
             return
         if self.opened.has_changed():
-            # Or the new file's maps would lie on the old one's picture.
+            # Open it again, or the new file's maps would lie on the old file's picture.
             features = self.features.path if self.features else None
             self.open(self.opened.path, then_predict=True, features=features)
             return

@@ -5,7 +5,7 @@ import typer
 from tira_engine.cli import doctor, embedding, evaluating, predicting, studying, training, upkeep
 
 app = typer.Typer(
-    help="MSI and TMB from H&E whole-slide images. For research, not for diagnosis.",
+    help="MSI, TMB and other labels from H&E whole-slide images. For research, not for diagnosis.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

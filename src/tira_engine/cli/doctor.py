@@ -20,7 +20,7 @@ _LIBRARIES = "install-libraries.sh"
 
 
 def window_obstacle() -> str | None:
-    """Why no window can be opened here. Qt would abort the program rather than say."""
+    """Why no window can be opened here, or None. Ask first: Qt would abort the program."""
     if not any(find_spec(binding) for binding in ("PySide6", "PyQt6", "PyQt5")):
         return 'Qt is not installed. Add it with: pip install "napari-tira[viewer]".'
     if sys.platform != "linux":

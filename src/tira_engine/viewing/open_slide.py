@@ -16,7 +16,7 @@ from tira_engine.slides.region import Region
 from tira_engine.slides.resolution import resolve
 from tira_engine.slides.slide import Slide
 from tira_engine.viewing.pyramid import Level, pyramid
-from tira_engine.viewing.stamps import file_stamp, has_changed
+from tira_engine.viewing.slide_changes import has_changed, slide_fingerprint
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +49,7 @@ class OpenSlide:
             TiraError: The slide cannot be read.
         """
         given, path = Path(path).absolute(), named_slide(Path(path).resolve())
-        fingerprint, slide = file_stamp(path), open_slide(path)
+        fingerprint, slide = slide_fingerprint(path), open_slide(path)
         try:
             levels = pyramid(slide, on_progress)
         except BaseException:

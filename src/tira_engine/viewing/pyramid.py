@@ -28,7 +28,11 @@ _DAMAGE_RGB = (255, 0, 255)
 
 
 class Level:
-    """One level, read a chunk at a time: from the file if it is `native`, else from `finer`."""
+    """The slide at one size, as a lazy (height, width, 3) array that is read a chunk at a time.
+
+    It is read from the file's own level number `native`. Without one, it is made by halving the
+    level `finer`.
+    """
 
     dtype = np.dtype(np.uint8)
     ndim = 3
@@ -64,7 +68,10 @@ class Level:
             return np.full((box.height, box.width, 3), _DAMAGE_RGB, np.uint8)
 
     def _plain_color(self, box: Box) -> Pixels | None:
-        """Without this, a small piece of tissue on a huge scan would wait for all of its glass."""
+        """The one color of a box that the file leaves blank, or None if it holds pixels.
+
+        Without this shortcut, opening a huge scan of little tissue would read all of its glass.
+        """
         slide, size = self._slide, Size(self.shape[1], self.shape[0])
         native = slide.level_for(slide.size.width_px / size.width_px)
         # Halving rounds sizes up, which moves edges by up to a pixel.
@@ -104,13 +111,14 @@ class Level:
 
 @functools.lru_cache(_CACHED_CHUNKS)
 def _recent_chunk(reference: "weakref.ref[Level]", row: int, col: int) -> Pixels:
-    """The reference is weak so that a closed slide's file is not held open from here."""
+    """A chunk, from the cache if it is there. The weak reference lets a slide's file close."""
     level = reference()
     assert level is not None
     return level._read_chunk(row, col)
 
 
 def pyramid(slide: Slide, on_progress: OnProgress = quiet) -> list[Level]:
+    """The slide's levels from full size down, each about half as wide as the one before."""
     levels = [Level(slide, slide.size, 0, None)]
     while max(levels[-1].shape) > _TOP_PX:
         height, width = ((side + 1) // 2 for side in levels[-1].shape[:2])
@@ -118,7 +126,7 @@ def pyramid(slide: Slide, on_progress: OnProgress = quiet) -> list[Level]:
         native = near[-1] if near else None
         size = Size(width, height) if native is None else slide.levels[native]
         levels.append(Level(slide, size, native, levels[-1]))
-    # Made-up levels near the top are kept whole, since each chunk of theirs is so much of the file.
+    # Coarse levels made by halving are kept in memory: each chunk takes much of the file to read.
     for level in levels:
         if level is levels[-1] or (level._native is None and max(level.shape) <= _KEPT_PX):
             level.load(on_progress)

@@ -1,4 +1,4 @@
-"""Tiles as a small picture that napari can stretch over the slide."""
+"""Tiles as a small picture that a viewer can stretch over the slide."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,13 @@ _MAX_SIDE = 4096
 
 @dataclass(frozen=True, eq=False)
 class Raster:
-    """`rows` holds the tile that covers each element, or -1. An element is `step_px` wide."""
+    """A grid laid over a slide's tiles, which says for each of its cells which tile covers it.
+
+    Attributes:
+        rows: (height, width) the index of the tile at each cell, or -1 where there is none.
+        origin_px: The (x, y) of the grid's corner, in level-0 pixels.
+        step_px: The side of a cell, in level-0 pixels.
+    """
 
     rows: Ints
     origin_px: tuple[int, int]
@@ -20,7 +26,11 @@ class Raster:
 
     @classmethod
     def of(cls, xy_px: Ints, tile_px: int) -> "Raster":
-        """One element a tile where they share a lattice; otherwise as fine as a texture allows."""
+        """The grid for tiles with these (N, 2) corners.
+
+        Tiles that line up get one cell each. Others get smaller cells, as far as a graphics card's
+        largest texture allows.
+        """
         origin = xy_px.min(axis=0)
         offsets = xy_px - origin
         exact = int(np.gcd.reduce(offsets, axis=None, initial=tile_px))
@@ -36,4 +46,5 @@ class Raster:
         return cls(rows, (int(origin[0]), int(origin[1])), step)
 
     def paint(self, values: Floats | Ints, empty: float) -> Any:
+        """A picture with each tile's value in its cells, and `empty` in the others."""
         return np.append(values, np.array(empty, values.dtype))[self.rows]

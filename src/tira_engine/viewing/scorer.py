@@ -1,4 +1,4 @@
-"""The work that the panel runs in the background: one slide, or all that are waiting."""
+"""Scoring for a viewer, on a background thread: one slide, or all that wait in the worklist."""
 
 import importlib
 import sys
@@ -16,17 +16,19 @@ from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.models.card import ModelCard
 from tira_engine.prediction.result import Prediction, failure
 from tira_engine.slides.region import Region
+from tira_engine.viewing.entry import Entry
 from tira_engine.viewing.link import Link
-from tira_engine.viewing.stamps import file_stamp
-from tira_engine.viewing.worklist import Entry, Worklist
+from tira_engine.viewing.slide_changes import slide_fingerprint
+from tira_engine.viewing.worklist import Worklist
 
 if TYPE_CHECKING:
     from tira_engine.models.folder import Model
 
 
 def _keep_triton_out() -> None:
-    """torch imports Triton, whose own LLVM crashes a process in which Mesa has loaded another.
+    """Keep torch from importing Triton, if the graphics driver (Mesa) has loaded LLVM.
 
+    Triton brings its own LLVM, and the two crash the process.
     Nothing here compiles kernels, and torch does without Triton when it cannot be imported.
     """
     if sys.platform == "linux" and "libLLVM" in Path("/proc/self/maps").read_text(errors="replace"):
@@ -43,7 +45,13 @@ class Features:
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user has chosen to score, in place of the whole slide's own pixels."""
+    """What the user has chosen to score, in place of the whole slide's own pixels.
+
+    Attributes:
+        region: The part of the slide to score, in level-0 pixels.
+        tumor: A person's outline of the tumor, in level-0 pixels.
+        features: A feature file to score instead of the pixels.
+    """
 
     region: Region | None = None
     tumor: Region | None = None
@@ -59,8 +67,9 @@ class Scorer:
     worklist: Worklist
 
     def model(self) -> "Model":
+        """The loaded model. Call this off the window's thread."""
         _keep_triton_out()
-        # torch takes seconds to import, which must not happen on the window's thread.
+        # Imported late, because it imports torch, which takes seconds.
         from tira_engine.models.folder import model_of
 
         return model_of(self.folder, self.card)
@@ -92,11 +101,11 @@ class Scorer:
 
     def score(self, entry: Entry, choices: Choices, link: Link) -> Prediction:
         """Score a slide. A result of the whole slide's own pixels is kept in the worklist."""
-        stamp = file_stamp(entry.path)
+        made_from = slide_fingerprint(entry.path)
         result = entry.named(self._predict(entry, link, choices))
         try:
             if choices == Choices():
-                self.worklist.record(entry, self.card, result, stamp)
+                self.worklist.record(entry, self.card, result, made_from)
         except (TiraError, OSError) as error:
             return replace(
                 result, notes=(*result.notes, Note("not_saved", f"Not saved. {explain(error)}"))
@@ -104,7 +113,10 @@ class Scorer:
         return result
 
     def score_waiting(self, idle: threading.Event, link: Link) -> None:
-        """Try each unfinished slide once, those added meanwhile too, pausing unless `idle`."""
+        """Try each unfinished slide once, also those added meanwhile. Pause while `idle` is clear.
+
+        Each entry is passed to `link.share` once it has been tried.
+        """
         tried = set()
         while not link.stop.is_set():
             entries = self.worklist.entries(self.card)
@@ -122,7 +134,8 @@ class Scorer:
             link.report(replace(step, stage=f"{entry.name}. {step.stage}"))
 
         # A model that cannot be loaded ends the run, and is not blamed on each slide.
-        stamp, _ = file_stamp(entry.path), self.model()
+        self.model()
+        made_from = slide_fingerprint(entry.path)
         try:
             result = self._predict(entry, replace(link, report=report), Choices(), is_shown=False)
         except CancelledError:
@@ -130,4 +143,4 @@ class Scorer:
         except Exception as error:
             result = failure(entry.name, entry.path, self.card, error)
         if self.worklist.entries(self.card, entry.path):
-            self.worklist.record(entry, self.card, result, stamp)
+            self.worklist.record(entry, self.card, result, made_from)

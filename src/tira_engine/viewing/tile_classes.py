@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from tira_engine.core.arrays import Ints
-from tira_engine.core.tissue import TISSUES
 from tira_engine.prediction.display.maps import FLAW_COLORS
 from tira_engine.prediction.result import Prediction
 from tira_engine.slides.quality import FLAW_LABELS, Flaw
@@ -34,7 +33,7 @@ def class_maps(prediction: Prediction) -> dict[str, ClassMap]:
     tiling, probabilities = prediction.tiling, prediction.maps.probabilities
     found = {}
     if probabilities is not None and tiling.xy_px is not None:
-        tissues = dict(enumerate(TISSUES, 1))
+        tissues = dict(enumerate(prediction.tissues, 1))
         found["tissue"] = ClassMap(
             Raster.of(tiling.xy_px, tiling.tile_px),
             probabilities.argmax(axis=1) + 1,
@@ -52,7 +51,7 @@ def class_maps(prediction: Prediction) -> dict[str, ClassMap]:
 
 
 def readout(prediction: Prediction, x_px: float, y_px: float) -> str:
-    """What is known of the tile at a point, measured from the slide's edge."""
+    """A line on the tile at a point in level-0 pixels: its class and attention. '' if none."""
     tiling, maps = prediction.tiling, prediction.maps
 
     def rows_at(corners: Ints) -> Ints:
@@ -66,7 +65,7 @@ def readout(prediction: Prediction, x_px: float, y_px: float) -> str:
     row, parts = rows[-1], []
     if maps.probabilities is not None:
         chances = maps.probabilities[row]
-        parts.append(f"{TISSUES[chances.argmax()].label} {chances.max():.0%}")
+        parts.append(f"{prediction.tissues.classes[chances.argmax()].label} {chances.max():.0%}")
     if maps.attention is not None:
         weight = maps.attention[row]
         parts.append(f"log10 attention {np.log10(weight):.2f}" if weight else "not pooled")
