@@ -6,14 +6,14 @@ shows them.
 
 from tira_engine import Note
 
-_CORRECT_RESOLUTION = "To correct the resolution, click it beside the slide's name."
+_OUTLINE = "Click Outline the tumor, on the Slide tab."
 # By the note's code.
 ADVICE = {
     "unknown_resolution": "Enter them on the Slide tab.",
     "wrong_scale": "Click the resolution beside the slide's name.",
-    "blurred": _CORRECT_RESOLUTION,
-    "no_tumor": "Click Outline the tumor, on the Slide tab.",
-    "tissue_microarray": "Click Outline the tumor, on the Slide tab.",
+    "blurred": "To correct the resolution, click it beside the slide's name.",
+    "no_tumor": _OUTLINE,
+    "tissue_microarray": _OUTLINE,
 }
 
 
