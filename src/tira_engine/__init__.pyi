@@ -14,7 +14,6 @@ from .cohorts.labels import Labels as Labels
 from .cohorts.labels import Patient as Patient
 from .cohorts.measurements import read_descriptors as read_descriptors
 from .cohorts.scores import ScoredCohort as ScoredCohort
-from .cohorts.scores import read_scores as read_scores
 from .core.errors import TiraError as TiraError
 from .core.notes import Note as Note
 from .core.progress import Progress as Progress
@@ -31,6 +30,7 @@ from .evaluation.rule_out import calibrate as calibrate
 from .evaluation.screening import screen as screen
 from .export.qupath import write_geojson as write_geojson
 from .export.report import write_report as write_report
+from .export.scored import read_scores as read_scores
 from .models.card import ModelCard as ModelCard
 from .models.card import read_model_card as read_model_card
 from .models.folder import Model as Model

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -158,22 +159,28 @@ def label_options_from(context: typer.Context) -> "LabelOptions":
     from tira_engine.cohorts.label_table import LabelOptions
 
     given = {field.name: context.params.get(field.name) for field in fields(LabelOptions)}
+    given["tasks"] = context.params.get("task") or ()
     try:
-        return LabelOptions(**given | {"tasks": context.params.get("task") or ()})
+        return LabelOptions(**given)  # type: ignore[arg-type]
     except TiraError as error:
         raise typer.BadParameter(str(error), param_hint="--task") from error
 
 
-def labels_from(context: typer.Context) -> "Labels":
-    """Read `--labels`, and say which columns were used."""
-    from tira_engine.cohorts.label_table import read_labels
+def labels_from(context: typer.Context, tasks: Sequence[str] = ()) -> "Labels":
+    """Read `--labels`, and say which columns were used. `tasks` apply unless `--task` is given."""
+    from tira_engine.cohorts.label_table import read_labels, read_labels_for
 
-    labels = read_labels(context.params["labels"], label_options_from(context))
+    table, options = context.params["labels"], label_options_from(context)
+    if tasks and not options.tasks:
+        labels = read_labels_for(table, options, tasks)
+    else:
+        labels = read_labels(table, options)
     say(" ".join(labels.notes))
     return labels
 
 
 def stated_from(context: typer.Context) -> "StatedRecipe | None":
+    """What the command's options state of how another tool's feature files were made."""
     from tira_engine.encoders.statement import PARTS, StatedRecipe
 
     stated = StatedRecipe(**{part: context.params[part] for part in PARTS})
@@ -183,7 +190,10 @@ def stated_from(context: typer.Context) -> "StatedRecipe | None":
 def cluster_from(
     workers: int | None, scheduler: str | None, device: str | None = None
 ) -> "Cluster | None":
-    """Where to work. A named device that does not work ends the run here, before any input."""
+    """The workers to spread the work over, or None to work in this process.
+
+    A device that was named is tried here, so that a broken one ends the run before it begins.
+    """
     from tira_engine.runs.cluster import Cluster
 
     if workers and scheduler:

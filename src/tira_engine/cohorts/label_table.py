@@ -90,20 +90,14 @@ def read_labels(table: TableSource, options: LabelOptions | None = None) -> Labe
             disagree about a patient.
     """
     options = options or LabelOptions()
-    named = tuple(options.task_columns())
-    return _read(table, options, named or DEFAULT_TASKS, required=named or DEFAULT_TASKS[:1])
+    if named := tuple(options.task_columns()):
+        return _read(table, options, named, required=named)
+    return read_labels_for(table, options, DEFAULT_TASKS)
 
 
-def read_labels_of_scores(
-    table: TableSource, options: LabelOptions, scored: Sequence[str]
-) -> Labels:
-    """Read the labels of the `scored` tasks. The table may lack some of them, but not all.
-
-    If the options name tasks, just those are read, as `read_labels` reads them.
-    """
-    if options.tasks or not scored:
-        return read_labels(table, options)
-    return _read(table, options, tuple(scored), required=())
+def read_labels_for(table: TableSource, options: LabelOptions, tasks: Sequence[str]) -> Labels:
+    """Read the labels of a model's tasks, of which the table needs to have only the first."""
+    return _read(table, options, tuple(tasks), required=tasks[:1])
 
 
 def _read(
@@ -147,7 +141,7 @@ def label_column_names(tasks: Iterable[str]) -> list[str]:
 def _label_columns(
     table: Table, options: LabelOptions, tasks: Sequence[str], required: Sequence[str]
 ) -> dict[str, str]:
-    """The column of each task that has one. At least one task must."""
+    """The column of each task that has one. The `required` tasks must."""
     columns = {}
     for task in tasks:
         column = _column(table, options.column_for(task), column_names(task))
@@ -156,8 +150,6 @@ def _label_columns(
             columns[task] = column
         elif task in required:
             raise _no_column(table, task)
-    if not columns:
-        raise _no_column(table, tasks[0])
     return columns
 
 

@@ -1,4 +1,4 @@
-"""Whose score each row of a score table is, and why a labelled patient has none."""
+"""Giving each row of a score table to a patient, and saying why a patient has no score."""
 
 from collections import defaultdict
 
@@ -16,16 +16,14 @@ from tira_engine.slides.readers import PICTURE_SUFFIXES
 from tira_engine.storage.places import file_name
 from tira_engine.tables.table import Table
 
-NAMESAKES = "Rows left out as namesakes, until `tira predict --cases` or a slide table ties them"
-
 
 def patients_of_rows(
     table: Table, names: "pd.Series[str]", scores: "pd.Series[float]", labels: Labels
 ) -> tuple[list[Patient | None], "pd.Series[bool]"]:
     """Each row's patient, and which rows cannot be tied to one because slides shared a name.
 
-    A `patient` column is the user's word, so it must match whole. Otherwise a name may begin with
-    its patient's id, unless we numbered it.
+    A `patient` column was stated by the user, so it must match an id exactly. Without one, the
+    slide's name must begin with its patient's id, and a name such as `001 (2)` is nobody's.
     """
     stated = _texts(table, *PATIENT_COLUMNS)
     stated = stated.where(stated != names, "")
@@ -35,33 +33,34 @@ def patients_of_rows(
     ]
     is_tied = pd.Series([patient is not None for patient in patients], names.index)
     is_loose = names.map(is_numbered) & ~is_tied & (stated == "")
-    rivals = _rivals(table, names[names.map(is_numbered) & ~is_tied], names, scores)
-    return patients, is_loose | (names.isin(rivals) & (stated == ""))
+    contested = _contested_names(table, names[names.map(is_numbered) & ~is_tied], names, scores)
+    return patients, is_loose | (names.isin(contested) & (stated == ""))
 
 
 def _stated_patient(owner: str, name: str, labels: Labels) -> Patient | None:
-    """A label table of slides alone has one patient a slide, who goes by the slide's name."""
+    """The stated patient; or the slide's own, in a label table that lists only slides."""
     return labels.exactly(patient_id(owner)) or labels.exactly(name)
 
 
-def _rivals(
+def _contested_names(
     table: Table, numbered: "pd.Series[str]", names: "pd.Series[str]", scores: "pd.Series[float]"
 ) -> set[str]:
-    """The plain names of slides that `tira predict` scored beside another slide of that name.
+    """Names such as `001`, where `001 (2)` is a different slide that had the same name.
 
-    Which of the two kept the plain name was chance. A copy or a picture of a slide is no rival.
+    Which of the two kept the plain name was chance, so neither can be given to patient 001. A copy
+    or a picture of the same slide casts no such doubt.
     """
     sources = [file_name(source).casefold() for source in _texts(table, "source")]
     rows = dict(zip(map(folder_key, names), zip(names, sources, scores, strict=True), strict=True))
-    rivals = set()
+    contested = set()
     for name in numbered:
         _, source, score = rows[folder_key(name)]
         if source and (plain := rows.get(folder_key(unnumbered(name)))):
             plain_name, plain_source, plain_score = plain
             is_picture = source.endswith(PICTURE_SUFFIXES) and source != plain_source
             if not is_picture and score != plain_score:
-                rivals.add(plain_name)
-    return rivals
+                contested.add(plain_name)
+    return contested
 
 
 def why_unscored(
@@ -71,12 +70,12 @@ def why_unscored(
     namesakes: "pd.Series[bool]",
     labels: Labels,
 ) -> dict[str, str]:
-    """The reasons, for each labelled patient who has none of the `used` rows."""
+    """Why each labelled patient who has none of the `used` rows is without a score."""
     statuses = _texts(table, "status").map(lambda text: "" if simplified(text) == "ok" else text)
     given = zip(_texts(table, "reason"), statuses, strict=True)
     reasons = defaultdict(list)
     for line, (code, status) in zip(rows.index, given, strict=True):
-        name, why = rows["name"][line], code or status or "its score is blank"
+        name, why = rows["slide"][line], code or status or "its score is blank"
         why = "normal tissue" if is_normal_tissue(name) else why
         why = "shares its name with another slide" if namesakes[line] else why
         reasons[rows["patient"][line]].append(f"{name}: {why}")
@@ -84,7 +83,7 @@ def why_unscored(
     return {
         patient.id: "; ".join(reasons[patient.id]) or "no row"
         for patient in labels.patients.values()
-        if patient.id not in scored and (patient.msi, patient.tmb) != (None, None)
+        if patient.id not in scored and patient.labels
     }
 
 

@@ -1,17 +1,16 @@
-"""Thresholded, calibration and decision measures.
+"""The metrics of `metrics.csv`, computed for many resamples of the patients at once.
 
-Like `weighted_auroc`, those that take (R, patients) `counts` give one value for each resample.
+`truth` and `scores` are (patients,). `counts` is (resamples, patients), and says how often each
+resample drew each patient. Each function gives one value for each resample.
 """
 
 import numpy as np
-import pandas as pd
 
 from tira_engine.core.arrays import Flags, Floats
-from tira_engine.evaluation.metrics import weighted_auroc
+from tira_engine.evaluation.metrics import weighted_auprc, weighted_auroc
 
-ECE_BINS, CURVE_BINS = 10, 5
+ECE_BINS = 10
 SCREENING_SENSITIVITY = 0.95
-DECISION_THRESHOLDS = np.arange(1, 51) / 100
 
 
 def weighted_mean(values: Floats | Flags, counts: Floats) -> Floats:
@@ -22,7 +21,11 @@ def weighted_mean(values: Floats | Flags, counts: Floats) -> Floats:
 def all_measures(
     truth: Flags, scores: Floats, threshold: float | None, counts: Floats
 ) -> dict[str, Floats]:
-    measures = {"auroc": weighted_auroc(truth, scores, counts)}
+    """Every metric by name. Those that need a threshold are left out if it is None."""
+    measures = {
+        "auroc": weighted_auroc(truth, scores, counts),
+        "auprc": weighted_auprc(truth, scores, counts),
+    }
     if threshold is not None:
         sensitivity = weighted_mean(scores[truth] >= threshold, counts[:, truth])
         specificity = weighted_mean(scores[~truth] < threshold, counts[:, ~truth])
@@ -34,13 +37,14 @@ def all_measures(
 
 
 def _ece(truth: Flags, scores: Floats, counts: Floats) -> Floats:
+    """The expected calibration error: the mean gap between scores and labels, by bin of score."""
     bins = np.minimum((scores * ECE_BINS).astype(int), ECE_BINS - 1)
     gaps = counts @ (np.eye(ECE_BINS)[bins] * (scores - truth)[:, None])
     return np.asarray(np.abs(gaps).sum(axis=1) / counts.sum(axis=1))
 
 
 def _screening(truth: Flags, scores: Floats, counts: Floats) -> dict[str, Floats]:
-    """At the highest threshold that keeps 95% of each resample's positives."""
+    """Specificity and NPV at the highest threshold that keeps 95% of the positives."""
     positives = np.flatnonzero(truth)[np.argsort(-scores[truth])]
     kept = counts[:, positives].cumsum(axis=1)
     enough = kept >= SCREENING_SENSITIVITY * kept[:, -1:] - 1e-9
@@ -52,25 +56,3 @@ def _screening(truth: Flags, scores: Floats, counts: Floats) -> dict[str, Floats
         "specificity_at_95_sensitivity": np.where(np.isnan(thresholds), np.nan, specificity),
         "npv_at_95_sensitivity": weighted_mean(~truth, cleared),
     }
-
-
-def calibration_points(truth: Flags, scores: Floats) -> pd.DataFrame:
-    """Mean score and observed share in bins of equally many patients."""
-    edges = np.quantile(scores, np.arange(1, CURVE_BINS) / CURVE_BINS)
-    bins = pd.DataFrame({"predicted": scores, "observed": truth}).groupby(
-        edges.searchsorted(scores)
-    )
-    return bins.mean().assign(patients=bins.size())
-
-
-def decision_points(truth: Flags, scores: Floats) -> pd.DataFrame:
-    """Net benefit (S26) of acting on the score, and of treating everyone."""
-    odds = DECISION_THRESHOLDS / (1 - DECISION_THRESHOLDS)
-    worth = np.where(truth, 1, -odds[:, None])
-    return pd.DataFrame(
-        {
-            "threshold": DECISION_THRESHOLDS,
-            "net_benefit": (worth * (scores >= DECISION_THRESHOLDS[:, None])).mean(axis=1),
-            "treat_all": worth.mean(axis=1),
-        }
-    )

@@ -1,4 +1,4 @@
-"""Discrimination, with patient-level bootstrap intervals."""
+"""AUROC, AUPRC and the best threshold, and bootstrap intervals over the patients."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,14 +21,14 @@ class Estimate:
 
     @classmethod
     def of(cls, value: float, resampled: Floats) -> "Estimate":
-        """Resamples in which the value has no meaning, such as those of one class, are skipped."""
+        """The interval from a value's resamples. Those where it is undefined (NaN) are skipped."""
         valid = resampled[np.isfinite(resampled)]
         low, high = np.percentile(valid, [2.5, 97.5]) if len(valid) else (np.nan, np.nan)
         return cls(float(value), float(low), float(high))
 
 
 def resample_counts(patients: int, resamples: int = RESAMPLES, seed: int = 42) -> Iterator[Floats]:
-    """(R, patients) blocks that say how often each resample drew each patient."""
+    """How often each resample drew each patient, in (resamples, patients) blocks."""
     rng = np.random.default_rng(seed)
     block = max(1, _CHUNK_ELEMENTS // patients)
     for start in range(0, resamples, block):
@@ -40,7 +40,7 @@ def resample_counts(patients: int, resamples: int = RESAMPLES, seed: int = 42) -
 def bootstrap(
     measure: Callable[[Floats], Mapping[str, Floats]], patients: int
 ) -> dict[str, Estimate]:
-    """Each of a function's measures, with its interval over resamples of the patients."""
+    """Estimates by name, from a function that turns a block of `resample_counts` into values."""
     resampled = [measure(counts) for counts in resample_counts(patients)]
     return {
         name: Estimate.of(value[0], np.concatenate([block[name] for block in resampled]))
@@ -49,7 +49,10 @@ def bootstrap(
 
 
 def weighted_auroc(truth: Flags, scores: Floats, counts: Floats) -> Floats:
-    """The AUROC of each row of `counts`, with ties counted as half. Sorts once for all rows."""
+    """The AUROC for each row of `counts`, which says how often each patient is counted.
+
+    Tied scores count as half. The scores are sorted once for all rows, which makes this fast.
+    """
     negatives = np.flatnonzero(~truth)[np.argsort(scores[~truth])]
     passed = np.zeros((len(counts), len(negatives) + 1))
     np.cumsum(counts[:, negatives], axis=1, out=passed[:, 1:])
@@ -84,10 +87,13 @@ def auprc(truth: Flags, scores: Floats) -> float:
 
 
 def auroc(truth: Flags, scores: Floats) -> float:
+    """The area under the ROC curve. Chance gives 0.5."""
     return float(weighted_auroc(truth, scores, np.ones((1, len(truth))))[0])
 
 
 def auroc_interval(truth: Flags, scores: Floats) -> Estimate:
+    """The AUROC with its 95% bootstrap interval."""
+
     def measure(counts: Floats) -> dict[str, Floats]:
         return {"auroc": weighted_auroc(truth, scores, counts)}
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tira_engine.core.names import folder_key
 from tira_engine.export.descriptor_table import DESCRIPTORS_FILE, descriptor_row
-from tira_engine.export.patients import PATIENTS_FILE, patient_rows
 from tira_engine.export.score_table import SCORES_FILE, Row, score_row, write_rows
 from tira_engine.prediction.result import ModelInfo, Prediction, Status
 from tira_engine.runs.contents import Stored, read_failures, stored_results
+from tira_engine.runs.patient_table import PATIENTS_FILE, patient_rows
 from tira_engine.storage.files import draft_of
 from tira_engine.storage.own_files import claim, csv_rows, is_claimed, make_way
 from tira_engine.tables.table import read_table

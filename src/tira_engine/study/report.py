@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from tira_engine.export.figures import write_figure
+from tira_engine.evaluation.plots import save_figure
 from tira_engine.export.report import REPORT_FILE, TEMPLATES
 from tira_engine.models.card import read_model_card
 from tira_engine.storage.files import write_text
 from tira_engine.storage.own_files import claim, csv_rows, holds, make_way
-from tira_engine.study.figures import StudyFigure
+from tira_engine.study.paper_figures import StudyFigure
+from tira_engine.study.paper_tables import StudyTable
 from tira_engine.study.results import NAMES, Results
-from tira_engine.study.tables import StudyTable
 from tira_engine.tables.table import write_table
 
 _SHOUTED = {"msi": "MSI", "tmb": "TMB", "ece": "ECE", "brier": "Brier"}
@@ -42,7 +42,7 @@ def write_study(
         if not part.rows.empty:
             write_table(part.rows, out / f"{part.name}.csv")
         if isinstance(part, StudyFigure) and part.figure is not None:
-            write_figure(part.figure, path := out / f"{part.name}.png")
+            save_figure(part.figure, path := out / f"{part.name}.png")
             pictures[part.name] = base64.b64encode(path.read_bytes()).decode()
     page = TEMPLATES.get_template("study.html").render(
         plan=results.plan,

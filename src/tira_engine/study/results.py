@@ -8,7 +8,8 @@ import pandas as pd
 
 from tira_engine.cohorts.cases import Cohort
 from tira_engine.cohorts.labels import Labels
-from tira_engine.cohorts.scores import ScoredCohort, read_scores
+from tira_engine.cohorts.score_reading import read_score_table
+from tira_engine.cohorts.scores import ScoredCohort
 from tira_engine.evaluation.comparison import metric_rows
 from tira_engine.study.plan import RANDOM_REFERENCE, SOURCE_CV, Plan
 from tira_engine.study.runs import Run
@@ -33,7 +34,7 @@ class Results:
         self.plan = plan
         self.runs = sorted(runs, key=lambda run: list(NAMES).index(run.variant))
         self._scores = {
-            (run, name): read_scores(
+            (run, name): read_score_table(
                 path, _labels(run.transfer.targets.get(name, run.transfer.data.cohort))
             )
             for run in self.runs

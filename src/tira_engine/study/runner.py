@@ -7,14 +7,14 @@ from pathlib import Path
 from tira_engine.core.errors import TiraError
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.runs.cluster import Cluster, run_each
-from tira_engine.study.figures import study_figures
 from tira_engine.study.inputs import Inputs
+from tira_engine.study.paper_figures import study_figures
+from tira_engine.study.paper_tables import result_tables
 from tira_engine.study.plan import read_plan
 from tira_engine.study.report import require_room, write_study
 from tira_engine.study.results import Results
 from tira_engine.study.runs import Run, planned_runs
-from tira_engine.study.screening import screening_tables
-from tira_engine.study.tables import result_tables
+from tira_engine.study.screening_tables import screening_tables
 
 
 def run_study(

@@ -17,7 +17,7 @@ from tira_engine.models.records import OUT_OF_FOLD_FILE, read_rows, records_file
 from tira_engine.storage.cache import key_of
 from tira_engine.study.inputs import Inputs, Transfer
 from tira_engine.study.plan import RANDOM_REFERENCE, Plan
-from tira_engine.study.scoring import score_cases
+from tira_engine.study.target_scores import score_cases
 from tira_engine.tables.table import write_table
 from tira_engine.training.data import TrainingData
 from tira_engine.training.ensemble import train

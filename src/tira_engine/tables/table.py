@@ -21,7 +21,7 @@ from tira_engine.storage.files import writing
 from tira_engine.tables.rows import NumberedRow, read_rows, require_few_cells
 
 TableSource = Path | str | pd.DataFrame
-_FRAME_NAME = "The DataFrame"
+_FRAME_NAME = "<DataFrame>"
 _MISSING = {
     *("", "na", "nan", "null", "none", "missing", "unknown"),
     *("notavailable", "notevaluated", "notevaluable", "nottested", "indeterminate"),

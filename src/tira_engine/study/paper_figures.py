@@ -13,8 +13,8 @@ from tira_engine.bags.placement import in_pixels
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.scores import ENRICHMENT
 from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
-from tira_engine.evaluation.comparison import CURVES, curve_points
-from tira_engine.export.figures import curve_figure
+from tira_engine.evaluation.comparison import curve_points
+from tira_engine.evaluation.plots import curve_figure
 from tira_engine.models.folder import load_model
 from tira_engine.prediction.display.maps import INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
@@ -36,7 +36,7 @@ class StudyFigure:
 
 def study_figures(results: Results) -> Iterator[StudyFigure]:
     yield _attention_maps(results)
-    for number, kind in enumerate(CURVES, 1):
+    for number, kind in enumerate(("calibration", "decision"), 1):
         parts = [
             curve_points(results.scores(PAIR, target), kind).assign(cohort=target)
             for target in results.plan.cross_cancer_targets()

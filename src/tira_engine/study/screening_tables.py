@@ -12,9 +12,9 @@ from tira_engine.core.progress import OnProgress, track
 from tira_engine.evaluation.screening import correlate, read_expression
 from tira_engine.storage.cache import key_of
 from tira_engine.study.inputs import Inputs
+from tira_engine.study.paper_tables import StudyTable
 from tira_engine.study.plan import Plan
 from tira_engine.study.runs import file_stamps
-from tira_engine.study.tables import StudyTable
 from tira_engine.tables.table import write_table
 from tira_engine.topology.names import DESCRIPTORS
 from tira_engine.training.data import TrainingData

@@ -10,7 +10,7 @@ import numpy as np
 from tira_engine.bags.bag import Tiling
 from tira_engine.cohorts.labels import is_normal_tissue
 from tira_engine.core.notes import Note
-from tira_engine.export.score_table import Row, score_row
+from tira_engine.export.score_table import Row, score_row, tasks_of
 from tira_engine.prediction.result import Prediction, Status
 from tira_engine.prediction.score import Score
 from tira_engine.runs.contents import Stored
@@ -22,15 +22,17 @@ _MIXED = Note("mixed_models", "The slides were scored by different models. Score
 
 
 def patient_rows(entries: Iterable[Stored]) -> list[Row]:
+    """A row for each patient of these results, with columns for the tasks of all their models."""
     by_patient = defaultdict(list)
     for entry in entries:
         if entry.origin.patient:
             by_patient[entry.origin.patient.casefold()].append(entry)
-    return [_row(own) for own in by_patient.values()]
+    tasks = tasks_of(entry.result for own in by_patient.values() for entry in own)
+    return [_row(own, tasks) for own in by_patient.values()]
 
 
-def _row(entries: Sequence[Stored]) -> Row:
-    """`slides` counts those that the score rests on, and `slide` names all of the patient's."""
+def _row(entries: Sequence[Stored], tasks: Sequence[str]) -> Row:
+    """One patient's row. `slide` names all their slides, and `slides` counts the scored ones."""
     patient = entries[0].origin.patient
     slides = [_unless_normal(entry.result) for entry in entries]
     scored = [slide for slide in slides if slide.scores]
@@ -40,7 +42,7 @@ def _row(entries: Sequence[Stored]) -> Row:
         result = replace(_together(scored or slides), notes=_notes(slides))
     scores = {task: _mean_score(scored, task) for task in (scored[0].scores if scored else ())}
     row: Row = {"patient": patient, "slides": len(scored)}
-    row |= score_row(replace(result, scores=scores)) | {"patient": patient}
+    row |= score_row(replace(result, scores=scores), tasks) | {"patient": patient}
     row["slide"] = "; ".join(slide.name for slide in slides)
     row["source"] = "; ".join(file_name(slide.source) for slide in slides)
     if any(entry.origin.is_training_patient for entry in entries):
@@ -55,7 +57,7 @@ def _unless_normal(slide: Prediction) -> Prediction:
 
 
 def _together(slides: Sequence[Prediction]) -> Prediction:
-    """What can be said of all these slides, but for their scores and notes."""
+    """The slides as one result, with their tiles and areas summed. Scores and notes are not."""
     if len(slides) == 1:
         return slides[0]
     areas_mm2 = [slide.tumor_mm2 for slide in slides if not math.isnan(slide.tumor_mm2)]
@@ -76,19 +78,20 @@ def _together(slides: Sequence[Prediction]) -> Prediction:
 
 
 def _notes(slides: Sequence[Prediction]) -> tuple[Note, ...]:
-    """Each slide's notes under its name. Of a slide without a score, only the reason."""
+    """Each slide's notes, led by its name. A slide without a score gives only the reason."""
     notes = []
     for slide in slides:
         lead = f"{slide.name}:" if slide.scores else f"{slide.name} has no score:"
         for note in slide.notes if slide.scores else slide.notes[:1]:
             # That note is about the slide's folds and threshold, and not the patient's.
             if note.code != "folds_disagree":
-                notes.append(Note(note.code, f"{lead} {without_folders(note, slide.source)}"))
+                text = f"{lead} {without_folders(note, slide.source)}"
+                notes.append(Note(note.code, text, **note.values))
     return tuple(notes)
 
 
 def _mean_score(slides: Sequence[Prediction], task: str) -> Score:
-    """The mean by tile count, as `evaluate` and `calibrate` take it, with a patient's threshold."""
+    """The slides' mean, weighted by their tiles as in `evaluate`, with the patients' threshold."""
     scores = [slide.scores[task] for slide in slides]
     weights = [slide.tiling.total for slide in slides]
     ends = [score.interval or (score.probability,) * 2 for score in scores]
