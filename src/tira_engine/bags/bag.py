@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tira_engine.bags import arrays
 from tira_engine.core.arrays import Flags, Floats, Ints
-from tira_engine.encoders.recipe import Recipe
+from tira_engine.core.html import fact_table
+from tira_engine.encoders.recipe import UNKNOWN, Recipe
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.fields import fields_of
 from tira_engine.slides.grid import Grid
@@ -13,11 +15,22 @@ from tira_engine.slides.reading import Reading
 from tira_engine.slides.region import Region
 from tira_engine.slides.resolution import Resolution
 from tira_engine.slides.slide import Slide
+from tira_engine.storage.places import file_name
 
 
 @dataclass(frozen=True)
 class SlideSource:
-    """The slide that tiles were cut from. `digest` identifies its content."""
+    """The slide that tiles were cut from.
+
+    Attributes:
+        path: Where it was.
+        digest: The fingerprint of its files' content.
+        grid: The lattice of its tiles, with its size and microns per pixel.
+        mpp_source: Where the microns per pixel came from.
+        bounds_origin_px: The corner of the scanned area, from which QuPath measures.
+        scenes: How many scans the file holds. The largest was used.
+        reading: The choices that were made in reading its pixels.
+    """
 
     path: str
     digest: str
@@ -34,15 +47,23 @@ class SlideSource:
         return cls(path, digest, grid, resolution.source, origin_px, slide.scenes, reading)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tiling:
-    """Which N tiles a bag holds, out of `total` usable ones.
+    """Which N tiles a bag holds, and where they lie.
 
-    `xy_px` is (N, 2), top-left corners in level-0 pixels; it is None for a folder of tile images,
-    which has `files` instead. `flawed` is (M, 3): x, y and the `Flaw` of each tile left out.
-    `xy_um` holds positions that a file gives in microns, until the slide's resolution is known.
-    `region` holds the shapes behind `is_region`, on the level-0 plane, where they are known.
-    `unread` is (U, 2), the positions of the tissue that a sample has not reached, if known.
+    Attributes:
+        count: N.
+        total: How many usable tiles there are. It is above N if the bag is a sample.
+        xy_px: (N, 2), top-left corners as (x, y) in level-0 pixels. None if they are not known.
+        tile_px: The side of a tile in those pixels, or 0 if it is not known.
+        slide: The slide that the tiles were cut from, if it is known.
+        files: For a folder of tile images, the name of each tile's image.
+        flawed: (M, 3), the x, y and kind of flaw of each tile that was left out.
+        is_region: Whether the tiles are those of a chosen region only.
+        xy_um: (N, 2), corners in microns, where a file gives those and the resolution is unknown.
+        region: The shapes of that region in level-0 pixels, if they are known.
+        unread: (U, 2), the corners of the tiles that a sample has not reached, if they are known.
+        tile_reading: How tile images were read. For a slide, `slide.reading` says that.
     """
 
     count: int
@@ -56,11 +77,11 @@ class Tiling:
     xy_um: Floats | None = None
     region: Region | None = None
     unread: Floats | Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
-    # How tile images were read. A slide has its own record.
     tile_reading: Reading = field(default_factory=Reading)
 
     @property
     def is_partial(self) -> bool:
+        """Whether the tiles are only a sample of the usable ones."""
         return self.count < self.total
 
     @property
@@ -75,16 +96,49 @@ class Tiling:
 
     @property
     def topology_xy(self) -> Floats | Ints | None:
-        """Positions for spatial descriptors, which a sample of the tiles must not supply."""
+        """Positions for the spatial descriptors. None for a sample, whose gaps would skew them."""
         return None if self.is_partial else self.positions
 
+    def facts(self) -> dict[str, str]:
+        """What a reader wants to know of the tiles, in a few words each."""
+        sample = f" of {self.total:,}" if self.is_partial else ""
+        facts = {"tiles": f"{self.count:,}{sample}", "positions": "none"}
+        if self.xy_px is not None:
+            facts["positions"] = "level-0 px"
+        elif self.xy_um is not None:
+            facts["positions"] = "microns"
+        if self.tile_px:
+            facts["tile side"] = f"{self.tile_px} px"
+        if len(self.flawed):
+            facts["left out"] = f"{len(self.flawed):,} flawed tiles"
+        if self.slide:
+            facts["slide"] = f"{file_name(self.slide.path)} at {self.slide.grid.mpp:.3g} um/px"
+        if self.is_region:
+            facts["area"] = "a region"
+        return facts
 
-@dataclass(frozen=True, eq=False)
+    def __repr__(self) -> str:
+        return f"<Tiling {'; '.join(f'{key}: {text}' for key, text in self.facts().items())}>"
+
+    def _repr_html_(self) -> str:
+        return fact_table("Tiling", self.facts())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Bag:
-    """`features` is (N, width). `views` is (V, N, width): augmented copies, for training.
+    """The features of one slide's N tiles, which is what a model scores.
 
-    `refusal` says why the tiles must not be scored, where their pixels showed a reason.
-    `layout` names the other tool whose file they were read from.
+    Get one from `embed`, `read_bag` or `Bag.from_arrays`.
+
+    Attributes:
+        name: The slide's name.
+        features: (N, width) float32, one row a tile.
+        recipe: How the features were made.
+        tiling: Which tiles they are of.
+        precision: The number format that the encoder ran in, such as "fp32" or "int8".
+        views: (V, N, width), the features of randomly altered copies of the tiles, for training.
+        refusal: Why the tiles must not be scored, if their pixels showed a reason.
+        layout: The other tool whose file the features were read from, such as "CLAM".
     """
 
     name: str
@@ -96,8 +150,64 @@ class Bag:
     refusal: str | None = None
     layout: str = ""
 
+    @classmethod
+    def from_arrays(
+        cls,
+        features: object,
+        coords: object = None,
+        *,
+        encoder: str | Recipe,
+        tile_um: float,
+        mpp: float | None = None,
+        name: str = "bag",
+    ) -> "Bag":
+        """Make the bag of one slide from features that you already have.
+
+        The arrays are copied. The rows keep your order, and so do those of a result's tile table.
+
+        Args:
+            features: (N, width), one row a tile: a NumPy array or torch tensor of any float type.
+            coords: (N, 2), each tile's top-left corner as (x, y) in level-0 pixels. Without them
+                there are no maps and no spatial descriptors.
+            encoder: The name of the encoder that made the features, in any tool's spelling. If it
+                was run or pooled in another way than TIRA does, give the whole `Recipe`.
+            tile_um: The side of a tile, in microns.
+            mpp: The slide's microns per pixel at level 0. Without it, the spacing of `coords` is
+                taken as a tile's side.
+            name: The slide's name in results.
+
+        Raises:
+            TiraError: A feature is not finite; a shape is wrong; two tiles have the same
+                coordinates; the width is not the encoder's; or the tiles' spacing contradicts
+                `tile_um` and `mpp`.
+        """
+        rows = arrays.checked_features(features, name).copy()
+        recipe = arrays.recipe_of_arrays(encoder, tile_um, rows.shape[1], name)
+        xy_px, tile_px = None, 0
+        if coords is not None:
+            xy = arrays.checked_coordinates(coords, len(rows), name)
+            xy_px = arrays.distinct_pixels(xy, name)
+            tile_px = arrays.tile_side_px(xy_px, recipe.tile_um, mpp, name)
+        return cls(name, rows, recipe, Tiling(len(rows), len(rows), xy_px, tile_px), UNKNOWN)
+
+    def __repr__(self) -> str:
+        tiles = self.tiling.facts()["tiles"]
+        return f"<Bag {self.name!r}: {tiles} tiles x {self.recipe.width:,} features, {self.recipe}>"
+
+    def _repr_html_(self) -> str:
+        facts = {
+            **self.tiling.facts(),
+            "features a tile": f"{self.recipe.width:,}",
+            "encoder": self.recipe,
+            "precision": self.precision,
+            "augmented views": 0 if self.views is None else len(self.views),
+            "read from": self.layout and f"a {self.layout} file",
+            "cannot be scored": self.refusal,
+        }
+        return fact_table(f"Bag {self.name}", {key: fact for key, fact in facts.items() if fact})
+
     def area_mm2(self, tiles: Flags) -> float:
-        """The area of the flagged tiles. Of a sample, the area that they stand for."""
+        """The area of the tiles that these (N,) flags mark. A sample is scaled to the whole."""
         return float(tiles.mean()) * self.tiling.total * self.recipe.tile_mm2
 
     def field_numbers(self) -> Ints:

@@ -1,4 +1,4 @@
-"""Our feature file, which is one bag with the recipe that made it; and the way in for others'."""
+"""Writing a bag with its recipe to a feature file, and reading ours or another tool's."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -20,9 +20,16 @@ FEATURE_SUFFIXES = (".h5", ".hdf5", *_TENSOR_SUFFIXES)
 FEATURE_FILE = container.Kind("feature", 1)
 
 
-def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
+def write_bag(bag: Bag, path: Path | str, origin: str = "") -> None:
+    """Write a bag as a feature file, whole or not at all. A file that is there is replaced.
+
+    Args:
+        bag: What to write. Its name is not stored: `read_bag` names a bag after its file.
+        path: Where to write it, usually ending in `.h5`.
+        origin: A run's record of the input and the work behind the file. Leave it empty.
+    """
     header = {"recipe": asdict(bag.recipe), "precision": bag.precision, "refusal": bag.refusal}
-    header["stamp"] = stamp
+    header[container.ORIGIN] = origin
     arrays: dict[str, Any] = {"features": bag.features, "views": bag.views}
     if bag.tiling.is_partial:
         arrays["unread"] = bag.tiling.unread
@@ -30,7 +37,19 @@ def write_bag(bag: Bag, path: Path | str, stamp: str = "") -> None:
 
 
 def read_bag(path: Path | str, stated: StatedRecipe | None = None) -> Bag:
-    """A feature file, ours or another tool's. `stated` gives what the latter does not record."""
+    """Read a feature file: TIRA's, CLAM's, TRIDENT's, STAMP's, or a `.pt` tensor.
+
+    Args:
+        path: The file.
+        stated: How the features were made, for another tool's file that does not record it.
+
+    Returns:
+        The bag, named after the file, with (N, width) float32 features.
+
+    Raises:
+        TiraError: The file is missing or damaged, or its recipe is neither recorded nor stated,
+            or contradicts what is stated.
+    """
     path, stated = Path(path), stated or StatedRecipe()
     if path.suffix.lower() in _TENSOR_SUFFIXES:
         return foreign.foreign_bag(foreign.read_pt(path), path, stated)

@@ -8,12 +8,13 @@ from typing import Any
 
 import h5py
 import numpy as np
-from scipy.spatial import KDTree
 
+from tira_engine.bags.arrays import checked_coordinates, checked_features, step_of
 from tira_engine.bags.bag import Bag, Tiling
 from tira_engine.core.arrays import Floats
 from tira_engine.core.errors import TiraError
-from tira_engine.encoders.recipe import MAX_WIDTH, UNKNOWN, USUAL_MPP
+from tira_engine.core.notes import Note
+from tira_engine.encoders.recipe import UNKNOWN, USUAL_MPP
 from tira_engine.encoders.statement import (
     CLAM_FEEDING,
     STAMP_FEEDING,
@@ -28,14 +29,16 @@ from tira_engine.storage.places import file_name
 _CLASS_TOKEN_WIDTHS = {"virchow2": 1280, "midnight": 1536}
 _STAMP_TILE_PX = 224
 _UM_PER_PX_AT_1X = 10.0
-_MAX_COORDINATE = 1e9
 # STAMP 1 swapped x and y whenever it resumed a slide, and its files do not say whether it did.
 STAMP_1 = "STAMP 1"
 
 
 @dataclass(frozen=True, eq=False)
 class ForeignFile:
-    """`xy` is in level-0 pixels, or in microns if `is_in_um`. A `tile_px` of 0 is unrecorded."""
+    """What another tool's file holds, before it is checked. `layout` names the tool.
+
+    `xy` is in level-0 pixels, or in microns if `is_in_um`. `tile_px` is 0 if it is not recorded.
+    """
 
     layout: str
     features: Any
@@ -47,30 +50,33 @@ class ForeignFile:
 
 
 def read_hdf5(file: h5py.File) -> ForeignFile:
-    """Tools are told apart by content, since they all name their files alike."""
+    """Read another tool's file. Its content tells which tool, since all name their files alike."""
     xy = read_array(file, "coords")
     if "feats" in file or "patch_embeddings" in file:
-        return _stamp(file, xy)
+        return _from_stamp(file, xy)
     if "features" not in file:
         held = "tile positions but no features" if xy is not None else "no features"
-        raise TiraError(
+        text = (
             f"{Path(file.filename).name} holds {held}. Give the files that feature extraction "
             "wrote: CLAM's are in h5_files, and TRIDENT's in features_<encoder>."
         )
+        raise TiraError(Note("bad_features", text, name=Path(file.filename).name))
     features = read_array(file, "features")
     if features.ndim == 3:
         return ForeignFile("UNI2-h release", features, xy)
     about = {} if xy is None else dict(file["coords"].attrs)
     encoder = _encoder(file["features"].attrs.get("encoder"))
     if "patch_size_level0" in about:
-        return _trident(features, xy, about, encoder)
+        return _from_trident(features, xy, about, encoder)
     tile_px = round(about.get("patch_size", 0) * np.ravel(about.get("downsample", 0))[0])
     # CLAM's own features have no attributes. These are TRIDENT's, at CLAM's positions.
     feeding = Feeding() if "patch_size" in about or encoder else CLAM_FEEDING
     return ForeignFile("CLAM", features, xy, int(tile_px), False, StatedRecipe(encoder), feeding)
 
 
-def _trident(features: Any, xy: Any, about: dict[str, Any], encoder: str | None) -> ForeignFile:
+def _from_trident(
+    features: Any, xy: Any, about: dict[str, Any], encoder: str | None
+) -> ForeignFile:
     # True microns are not stored, so this is the nominal field: 256 px at 20x are 128 um.
     mpp, side_px = _UM_PER_PX_AT_1X / float(about["target_magnification"]), int(about["patch_size"])
     recorded = StatedRecipe(encoder, round(side_px * mpp, 1))
@@ -93,10 +99,11 @@ def _encoder(value: Any) -> str | None:
     return None if name in ("none", "") else name
 
 
-def _stamp(file: h5py.File, xy: Any) -> ForeignFile:
+def _from_stamp(file: h5py.File, xy: Any) -> ForeignFile:
     about, path = dict(file.attrs), Path(file.filename)
     if (kind := _text(about.get("feat_type", "tile"))) != "tile":
-        raise TiraError(f"{path.name} holds features of a whole {kind}. Give those of its tiles.")
+        text = f"{path.name} holds features of a whole {kind}. Give those of its tiles."
+        raise TiraError(Note("bad_features", text, name=path.name))
     features = read_array(file, "feats" if "feats" in file else "patch_embeddings")
     if "tile_size_um" in about or _text(about.get("unit")) == "um":
         tile_um = float(about["tile_size_um" if "tile_size_um" in about else "tile_size"])
@@ -110,11 +117,11 @@ def _stamp(file: h5py.File, xy: Any) -> ForeignFile:
     if "augmented" in file:
         plain = ~read_array(file, "augmented").astype(bool)
         features, xy = features[plain], xy if xy is None else xy[plain]
-    return _stamp_1(path, features, xy)
+    return _from_stamp_1(path, features, xy)
 
 
-def _stamp_1(path: Path, features: Any, xy: Any) -> ForeignFile:
-    """Its coordinates count pixels of the resampled slide, which only a file beside it explains."""
+def _from_stamp_1(path: Path, features: Any, xy: Any) -> ForeignFile:
+    """STAMP 1 counts pixels of a resampled slide. Their size is in `info.json` beside the file."""
     beside = path.with_name("info.json")
     info = json.loads(beside.read_bytes()) if beside.is_file() else {}
     is_normalized = info.get("normalized", path.parent.name.startswith("STAMP_macenko"))
@@ -128,24 +135,16 @@ def _stamp_1(path: Path, features: Any, xy: Any) -> ForeignFile:
 
 def read_pt(path: Path) -> ForeignFile:
     if not path.is_file():
-        raise TiraError(f"{path} does not exist.")
+        raise TiraError(Note("unreadable", f"{path} does not exist.", name=path.name))
     if path.stat().st_size > MAX_ARRAY_BYTES:
-        raise TiraError(f"{path.name} is over the limit of {MAX_ARRAY_BYTES >> 30} GB.")
+        text = f"{path.name} is over the limit of {MAX_ARRAY_BYTES >> 30} GB."
+        raise TiraError(Note("over_limit", text, name=path.name, limit=MAX_ARRAY_BYTES))
     # The panel imports this module on the window's thread, where torch would take seconds.
     from tira_engine.bags.tensor_file import read_tensors
 
     features, xy, is_bare_tensor = read_tensors(path)
     # That is how CLAM saves its features. TRIDENT saves an array.
     return ForeignFile(".pt", features, xy, feeding=CLAM_FEEDING if is_bare_tensor else Feeding())
-
-
-def step_of(xy: Any) -> float:
-    """How far apart neighboring tiles lie, even in a sparse sample of them; 0 for a lone tile."""
-    places = np.unique(xy, axis=0)
-    if len(places) < 2:
-        return 0.0
-    distances, _ = KDTree(places).query(places, [2], p=np.inf)
-    return float(np.percentile(distances, 10, method="nearest"))
 
 
 def foreign_bag(file: ForeignFile, path: Path, stated: StatedRecipe) -> Bag:
@@ -174,22 +173,11 @@ def _checked(file: ForeignFile, name: str) -> tuple[Floats, Floats | None]:
         for array in (file.features, file.xy)
     )
     if not features.size:
-        raise TiraError(f"{name} holds no tiles: its tool found no tissue.")
-    if features.ndim != 2 or features.dtype.kind != "f":
-        raise TiraError(
-            f"{name} holds {features.dtype} values of shape {features.shape}, not a row of "
-            "features for each tile. Slide-level features cannot be used."
-        )
-    if features.shape[1] > MAX_WIDTH:
-        raise TiraError(f"{name} is over the limit of {MAX_WIDTH:,} features a tile.")
-    with np.errstate(over="ignore"):
-        features = features.astype(np.float32, copy=False)
-    if not np.isfinite(features).all():
-        raise TiraError(f"Some of the features of {name} are not finite. Extract them again.")
-    if xy is not None:
-        is_sound = xy.shape == (len(features), 2) and xy.dtype.kind in "iuf"
-        if not is_sound or not (np.abs(xy) < _MAX_COORDINATE).all():
-            raise TiraError(f"The coordinates of {name} do not give each tile an x and a y.")
-        # Some scripts write zeros where they have no positions.
-        xy = xy.astype(np.float64) if len(xy) == 1 or np.ptp(xy, axis=0).any() else None
-    return features, xy
+        text = f"{name} holds no tiles: its tool found no tissue."
+        raise TiraError(Note("bad_features", text, name=name))
+    features = checked_features(features, name)
+    if xy is None:
+        return features, None
+    xy = checked_coordinates(xy, len(features), name)
+    # Some scripts write zeros where they have no positions.
+    return features, xy if len(xy) == 1 or np.ptp(xy, axis=0).any() else None

@@ -28,11 +28,12 @@ from tira_engine.slides.slide import Slide
 from tira_engine.slides.survey import Survey, find_tissue, require_fine_enough
 from tira_engine.slides.tiles import TileReader
 from tira_engine.storage import cache
-from tira_engine.storage.files import sizes_and_dates
+from tira_engine.storage.fingerprint import files_fingerprint
 
 MAX_DAMAGED_SHARE = 0.1
 _SAVE_EVERY_S = 5.0
-# The first fields may have to prove a precision, which neighbors are too alike to do.
+# This many tiles come first from all over the slide. The encoder may use them to choose its
+# precision, and neighbors would be too alike for that.
 _VARIED_TILES = 64
 _UNSEEN = -1
 
@@ -46,7 +47,7 @@ class SlideEmbedding:
         self._slide, self._spec, self._options = slide, spec, options
         self._on_progress = on_progress
         self._files = slide.files()
-        self._files_were = sizes_and_dates(self._files)
+        self._files_were = files_fingerprint(self._files)
         self._source = self._identify()
         self._grid = self._source.grid
         survey = self._survey()
@@ -80,8 +81,8 @@ class SlideEmbedding:
         return SlideSource.of(slide, digest, grid, resolution)
 
     def _require_unchanged(self) -> None:
-        """Or one slide's tiles would be mixed with another's, and cached under the first."""
-        if sizes_and_dates(self._files) != self._files_were:
+        """Refuse a file that was replaced meanwhile, or two slides' tiles would be mixed."""
+        if files_fingerprint(self._files) != self._files_were:
             raise SlideError(f"{self._slide.path.name} changed while it was read. Try again.")
 
     def _cache_entry(self, *key: object) -> cache.CacheEntry:
@@ -121,7 +122,7 @@ class SlideEmbedding:
                 self._precisions.add(str(part["precision"]))
 
     def _needed(self) -> int:
-        """How many tiles of the order must be read to get `max_tiles` usable ones."""
+        """How many tiles of the embedding order must be read to get `max_tiles` usable ones."""
         usable = np.cumsum(self._flaws <= Flaw.NONE)
         limit = self._options.max_tiles or len(usable)
         return min(len(usable), int(np.searchsorted(usable, limit)) + 1)
@@ -151,7 +152,7 @@ class SlideEmbedding:
                 cache.prune(cache.limit_bytes())
 
     def _end_of_field(self, tiles: int) -> int:
-        """This many tiles of the order, and the rest of the last one's field."""
+        """Round a number of tiles up, so that the last one's field is embedded whole."""
         last = self._fields[:tiles][-1]
         return int(np.flatnonzero((self._fields == last).all(axis=1))[-1]) + 1
 
@@ -203,12 +204,12 @@ class SlideEmbedding:
             rows.clear()
 
     def seen(self) -> int:
-        """The length of the unbroken beginning of the order that has been looked at."""
+        """How many tiles, from the start of the embedding order, have been read without a gap."""
         missing = self._missing()
         return int(missing[0]) if len(missing) else self._needed()
 
     def bag(self, name: str) -> Bag:
-        """The tiles so far, in reading order. Only an unbroken beginning is a fair sample."""
+        """The bag so far, in reading order. It has only the `seen` tiles: an even sample."""
         self._require_unchanged()
         rows = np.arange(self.seen())
         rows = rows[np.lexsort(self._cells[rows].T[::-1])]
@@ -244,6 +245,7 @@ class SlideEmbedding:
             )
 
     def views(self, bag: Bag) -> Floats | None:
+        """(V, N, width) features of random views of the bag's tiles, if any were asked for."""
         if not self._options.augmentation.views or bag.tiling.xy_px is None:
             return None
         cells, across = self._grid.cells_at(bag.tiling.xy_px), self._spec.tiles_across

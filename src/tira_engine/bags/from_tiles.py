@@ -12,6 +12,7 @@ from tira_engine.bags.tile_image import AnyPath, TileImage
 from tira_engine.bags.views import Fields, embed_all, embed_views
 from tira_engine.core.arrays import Ints, Pixels
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.core.threads import READERS
 from tira_engine.encoders.registry import EncoderSpec
@@ -41,9 +42,11 @@ def embed_tile_images(
     on_progress: OnProgress = quiet,
 ) -> Bag:
     if not files:
-        raise TiraError(f"{name} holds no tile images (PNG, JPEG or TIFF).")
+        text = f"{name} holds no tile images (PNG, JPEG or TIFF)."
+        raise TiraError(Note("no_inputs", text, name=name))
     if options.region is not None:
-        raise TiraError(f"A region cannot be applied to {name}: tile images have no positions.")
+        text = f"A region cannot be applied to {name}: tile images have no positions."
+        raise TiraError(Note("needs_positions", text, name=name))
     images = _drawn_images(files, spec, options)
     names = [image.file.name for image in images for _ in range(len(image.cells))]
     fields = _fields(images, options.max_tiles)

@@ -18,6 +18,7 @@ from tira_engine.bags.search import Search
 from tira_engine.bags.subset import restrict
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import is_numbered, unique_name
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.lookup import find_encoder
 from tira_engine.encoders.registry import DEFAULT_ENCODER, EncoderSpec
@@ -30,31 +31,40 @@ RESERVED_NAMES = ("scores.csv", "descriptors.csv", "patients.csv")
 
 
 def find_inputs(
-    paths: Iterable[Path | str],
+    paths: Iterable[Path | str] | Path | str,
     *,
     tile_folders: bool = False,
     on_passed_over: Callable[[list[Path]], None] = lambda _: None,
 ) -> list[Input]:
-    """The slides and feature files named, or lying anywhere under the folders named.
+    """Find the slides and feature files among these paths, and under those that are folders.
 
-    With `tile_folders`, each folder that holds small images and no slide is one input.
-    `on_passed_over` is told of the other files that were met.
+    Args:
+        paths: Files and folders, or just one. Folders are searched with their subfolders.
+        tile_folders: Take each folder that holds small images and no slide as one input.
+        on_passed_over: Is called with the files under each path that are no input.
+
+    Returns:
+        The inputs, each under a name of its own. One that cannot be used has a `problem`.
+
+    Raises:
+        TiraError: A folder holds no input at all.
     """
     found: list[Input] = []
-    for path in map(Path, paths):
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         search = Search(tile_folders=tile_folders)
         inside = list(search.inputs_in(path)) if path.is_dir() else [Input.at(path)]
         on_passed_over(search.passed_over)
         if not inside:
             kinds = "slides, feature files or tile images"
-            raise TiraError(f"{path} and its subfolders hold no {kinds}.")
+            text = f"{path} and its subfolders hold no {kinds}."
+            raise TiraError(Note("no_inputs", text, name=path.name))
         found += inside
     # A cluster's workers do not share our working folder.
     return _named_apart([replace(item, path=item.path.absolute()) for item in _distinct(found)])
 
 
 def _distinct(found: list[Input]) -> list[Input]:
-    """Each file once under each of its names. A link of another name is another input."""
+    """Drop the inputs that were found twice. A link under another name counts as another."""
     firsts: dict[tuple[str, str], Input] = {}
     for item in found:
         firsts.setdefault((os.path.realpath(item.path), item.name), item)
@@ -74,7 +84,7 @@ def _clam_place(path: Path) -> Path:
 
 
 def _named_apart(items: list[Input]) -> list[Input]:
-    """Namesakes are numbered. A slide keeps its name before a picture or features of it do."""
+    """Number the inputs that share a name. A whole slide has first claim to the plain one."""
 
     def rank(item: Input) -> tuple[bool, ...]:
         is_picture = item.path.suffix.lower() in PICTURE_SUFFIXES
@@ -102,12 +112,14 @@ def beside_slides(items: Iterable[Input], slides: Iterable[Path | str]) -> list[
 def _only_slide(item: Input, namesakes: list[Path]) -> Path:
     slides = [path for path in namesakes if is_whole_slide(path)] or namesakes
     if not slides:
-        raise TiraError(f"No slide under --slides is named {item.given_name}.")
+        text = f"None of the slides that you gave is named {item.given_name}."
+        raise TiraError(Note("no_slide_for_features", text, name=item.given_name))
     if len(slides) > 1:
-        raise TiraError(
+        text = (
             f"Both {slides[0]} and {slides[1]} could be the slide of {item.path.name}. Give "
-            "--slides only the folder with the right one."
+            "only the folder with the right one."
         )
+        raise TiraError(Note("several_slides_for_features", text, name=item.given_name))
     return slides[0]
 
 
@@ -117,7 +129,21 @@ def embed(
     options: EmbedOptions | None = None,
     on_progress: OnProgress = quiet,
 ) -> Bag:
-    """The bag of a slide, of a folder of tile images, or of a feature file as it is."""
+    """Cut a slide into tiles, and turn each tile into features.
+
+    Args:
+        source: A slide or a folder of tile images. A feature file is read as it is.
+        encoder: One of TIRA's encoders by name, or a timm model.
+        options: The resolution, region, sample size and so on.
+        on_progress: Is called with a `Progress` at each step.
+
+    Returns:
+        The bag, with (N, width) features.
+
+    Raises:
+        TiraError: The input cannot be read, its resolution is unknown, it holds no usable H&E
+            tissue, or the encoder's weights cannot be found.
+    """
     item, options = Input.at(source), options or EmbedOptions()
     if item.kind == "features":
         return stored_bag(item, options)
@@ -134,6 +160,7 @@ def embed_with(
 
 
 def stored_bag(item: Input, options: EmbedOptions) -> Bag:
+    """The bag of a feature file, laid on its slide if it has one, and cut down as asked."""
     bag = replace(read_bag(item.path, options.stated), name=item.name)
     if item.slide is not None:
         bag = place_on_slide(bag, item.slide, options)

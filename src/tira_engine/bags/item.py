@@ -1,4 +1,4 @@
-"""A slide, feature file or folder of tile images that will become one bag."""
+"""One input: what a path stands for, and which files it is made of."""
 
 import os
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Literal
 
 from tira_engine.bags.feature_file import FEATURE_SUFFIXES
 from tira_engine.bags.from_tiles import tile_images, visible_in
-from tira_engine.core.errors import SlideError, TiraError, with_code
+from tira_engine.core.errors import SlideError, TiraError
 from tira_engine.core.names import as_text, is_numbered, unnumbered
 from tira_engine.core.notes import Note
 from tira_engine.slides.readers import is_slide, is_whole_slide, slide_files, slide_stem
@@ -15,10 +15,17 @@ from tira_engine.slides.readers import is_slide, is_whole_slide, slide_files, sl
 
 @dataclass(frozen=True)
 class Input:
-    """Its `name` is its file's stem, with a number added if another input has that stem too.
+    """A slide, feature file or folder of tile images that will become one bag.
 
-    A feature file may have the `slide` that its tiles are to be laid on. `patient` is whom the
-    user has tied it to. `problem` says why it cannot be used, where a search could already tell.
+    Get them from `find_inputs`, or one from `Input.at`.
+
+    Attributes:
+        path: The file or folder.
+        name: Its name in results: the file's stem, numbered if another input has that stem too.
+        kind: "slide", "features" or "tiles".
+        slide: For a feature file, the slide that its tiles are to be laid on.
+        patient: The patient that the user says it belongs to.
+        problem: Why it cannot be used, if the search could already tell.
     """
 
     path: Path
@@ -28,9 +35,13 @@ class Input:
     patient: str | None = None
     problem: Note | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
+        object.__setattr__(self, "slide", Path(self.slide) if self.slide else None)
+
     @classmethod
     def at(cls, source: "Input | Path | str") -> "Input":
-        """A file, a folder that is one slide, or else a folder of tile images."""
+        """The input at a path. A folder that is not one slide is taken to hold tile images."""
         if isinstance(source, Input):
             return source
         path = Path(source)
@@ -53,7 +64,7 @@ class Input:
     def files(self) -> list[Path]:
         """Every file that its bag is made from."""
         if self.problem:
-            raise with_code(self.problem.code, self.problem)
+            raise TiraError(self.problem)
         if not os.path.exists(self.path):  # noqa: PTH110
             kind = "is a link that leads nowhere" if self.path.is_symlink() else "does not exist"
             raise SlideError(f"{self.path} {kind}.")
@@ -66,8 +77,9 @@ class Input:
     def _tile_files(self) -> list[Path]:
         entries = (Path(str(entry)) for entry in visible_in(self.path))
         if slide := next(filter(is_whole_slide, entries), None):
-            raise TiraError(
+            text = (
                 f"{self.name} is no folder of tile images: {slide.name} in it is a whole slide. "
                 "Name that slide itself."
             )
+            raise TiraError(Note("not_tile_images", text, name=slide.name))
         return [Path(str(file)) for file in tile_images(self.path)]

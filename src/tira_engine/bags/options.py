@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, Progress
 from tira_engine.encoders.augment import Augmentation
 from tira_engine.encoders.registry import EncoderSpec
@@ -18,10 +19,22 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class EmbedOptions:
-    """`mpp` overrides the file's microns per pixel; `max_tiles` takes a seeded, even sample.
+    """How an input becomes a bag. The defaults suit an ordinary slide.
 
-    `tile_um` is the side of a tile, where no model settles it. `stated` is the recipe of feature
-    files that do not record their own.
+    Attributes:
+        mpp: Microns per pixel at level 0, in place of the value that the file records.
+        max_tiles: Embed only an even sample of this many tiles.
+        region: Use only the tiles whose centers lie in it. `read_region` reads one from a file.
+        precision: "auto" takes the fastest number format that proves faithful. "exact" is fp32.
+        use_cache: Whether features are kept on disk, and taken from there the next time.
+        encoder_dir: A folder with the encoder's weights, in place of a download.
+        seed: Decides which tiles a sample has.
+        augmentation: Random views to embed beside each tile, for training.
+        tile_um: The side of a tile in microns, where no model settles it.
+        stated: The recipe of feature files that do not record their own.
+
+    Raises:
+        TiraError: `max_tiles` is below 1, or `precision` is neither of the two.
     """
 
     mpp: float | None = None
@@ -29,19 +42,23 @@ class EmbedOptions:
     region: Region | None = None
     precision: Literal["auto", "exact"] = "auto"
     use_cache: bool = True
-    encoder_dir: Path | None = None
+    encoder_dir: Path | str | None = None
     seed: int = 42
     augmentation: Augmentation = field(default_factory=Augmentation)
     tile_um: float | None = None
     stated: StatedRecipe | None = None
 
     def __post_init__(self) -> None:
+        if self.encoder_dir:
+            object.__setattr__(self, "encoder_dir", Path(self.encoder_dir))
         if self.region is not None and self.region.is_everything:
             object.__setattr__(self, "region", None)
         if self.max_tiles is not None and self.max_tiles < 1:
-            raise TiraError(f"max_tiles must be at least 1, not {self.max_tiles}.")
+            text = f"max_tiles must be at least 1, not {self.max_tiles}."
+            raise TiraError(Note("bad_option", text, option="max_tiles"))
         if self.precision not in ("auto", "exact"):
-            raise TiraError(f"precision must be 'auto' or 'exact', not {self.precision!r}.")
+            text = f"precision must be 'auto' or 'exact', not {self.precision!r}."
+            raise TiraError(Note("bad_option", text, option="precision"))
 
 
 def open_encoder(spec: EncoderSpec, options: EmbedOptions, on_progress: OnProgress) -> "Encoder":

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from tira_engine.bags.arrays import TILE_SIZE_RANGE
 from tira_engine.bags.bag import Bag, SlideSource
 from tira_engine.bags.foreign import STAMP_1
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.core.arrays import Floats, Ints
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.encoders.recipe import DEFAULT_TILE_UM
 from tira_engine.slides.grid import Grid
 from tira_engine.slides.mask import tissue_mask
@@ -23,8 +25,6 @@ from tira_engine.slides.survey import mask_overview
 from tira_engine.storage.cache import content_digest
 
 _MIN_SHARE_ON_TISSUE = 0.7
-# Nominal sizes, such as 256 px at 20x, are this far from true ones on some scanners.
-_TILE_SIZE_RANGE = (0.75, 1.33)
 
 
 def in_pixels(bag: Bag, mpp: float) -> Bag:
@@ -40,21 +40,22 @@ def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
         digest = content_digest(slide.files(), remember=options.use_cache)
         source = bag.tiling.slide
         if slide.reading.stretch != (source.reading.stretch if source else SQUARE):
-            raise TiraError(
+            text = (
                 f"The pixels of {path.name} are not square, and the features of {bag.name} were "
                 "not made from it as resampled by TIRA. Score the slide itself."
             )
+            raise TiraError(Note("other_slide", text, name=bag.name))
         if source:
             if source.digest != digest:
-                raise TiraError(
-                    f"The features of {bag.name} are of another slide than {path.name}."
-                )
+                text = f"The features of {bag.name} are of another slide than {path.name}."
+                raise TiraError(Note("other_slide", text, name=bag.name))
             moved = replace(source, path=str(slide.path.absolute()))
             return replace(bag, tiling=replace(bag.tiling, slide=moved))
         resolution = resolve(path.name, slide.recorded, options.mpp)
         bag = in_pixels(bag, resolution.mpp)
         if bag.tiling.xy_px is None:
-            raise TiraError(f"{bag.name} has no tile positions, so it cannot be shown on a slide.")
+            text = f"{bag.name} has no tile positions, so it cannot be shown on a slide."
+            raise TiraError(Note("needs_positions", text, name=bag.name))
         tile_px = _tile_px(bag, resolution.mpp)
         xy_px = _on_tissue(bag, bag.tiling.xy_px, tile_px, slide, resolution.mpp)
         grid = Grid(tile_px, resolution.mpp, slide.size.width_px, slide.size.height_px)
@@ -65,11 +66,14 @@ def place_on_slide(bag: Bag, path: Path, options: EmbedOptions) -> Bag:
 def _tile_px(bag: Bag, mpp: float) -> int:
     """The file's own tile side, which must be about what its recipe says."""
     expected_px, own_px = bag.recipe.tile_um / mpp, bag.tiling.tile_px
-    if own_px and not _TILE_SIZE_RANGE[0] <= own_px / expected_px <= _TILE_SIZE_RANGE[1]:
-        raise TiraError(
+    if own_px and not TILE_SIZE_RANGE[0] <= own_px / expected_px <= TILE_SIZE_RANGE[1]:
+        text = (
             f"The tiles of {bag.name} lie {own_px} px apart, which on this slide is "
             f"{own_px * mpp:.0f} um, but their recipe says {bag.recipe.tile_um:g} um. Check the "
             "recipe, the slide and its resolution."
+        )
+        raise TiraError(
+            Note("tile_spacing", text, name=bag.name, step_px=own_px, tile_px=expected_px)
         )
     return own_px or round(expected_px)
 
@@ -88,8 +92,9 @@ def _on_tissue(bag: Bag, xy_px: Ints, tile_px: int, slide: Slide, mpp: float) ->
 
     best = max([xy_px, xy_px[:, ::-1]] if bag.layout == STAMP_1 else [xy_px], key=share)
     if share(best) < _MIN_SHARE_ON_TISSUE:
-        raise TiraError(
+        text = (
             f"Only {share(best):.0%} of the tiles of {bag.name} lie on the tissue of "
             f"{slide.path.name}. They are of another slide, or are not in its level-0 pixels."
         )
+        raise TiraError(Note("other_slide", text, name=bag.name, share=share(best)))
     return best

@@ -105,7 +105,7 @@ class Search:
             return [Input.at(image) for image in images]
         text = (
             f"It holds {len(tiles):,} images too small to be slides. If they are tiles of one "
-            "slide, `tira predict` and `tira embed` take them with --tile-folders."
+            "slide, they can be scored as a folder of tile images."
         )
         others = [Input.at(image) for image in images if image not in tiles]
         return [_unusable(folder, "tile_images", text), *others]

@@ -9,6 +9,7 @@ from tira_engine.bags.bag import Bag
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.core.arrays import Flags, Ints
 from tira_engine.core.errors import NotAssessableError, TiraError
+from tira_engine.core.notes import Note
 from tira_engine.encoders.recipe import UNKNOWN
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.order import balanced_order
@@ -16,16 +17,17 @@ from tira_engine.slides.region import Region
 
 
 def restrict(bag: Bag, options: EmbedOptions) -> Bag:
+    """Keep the tiles that the options ask for. Options that need a new embedding are refused."""
     slide = bag.tiling.slide
     if options.mpp and slide and not math.isclose(options.mpp, slide.grid.mpp, rel_tol=0.01):
-        raise TiraError(
+        text = (
             f"{bag.name} was embedded at {slide.grid.mpp:g} um/px, so {options.mpp:g} um/px "
             "cannot apply. Embed the slide again."
         )
+        raise TiraError(Note("other_recipe", text, name=bag.name, mpp=slide.grid.mpp))
     if options.precision == "exact" and bag.precision not in ("fp32", UNKNOWN):
-        raise TiraError(
-            f"{bag.name} was embedded in {bag.precision}. Embed it again in exact precision."
-        )
+        text = f"{bag.name} was embedded in {bag.precision}. Embed it again in exact precision."
+        raise TiraError(Note("other_recipe", text, name=bag.name, precision=bag.precision))
     if options.region is not None:
         bag = _within(bag, options.region)
     tiling = bag.tiling
@@ -57,7 +59,8 @@ def held_by(region: Region, bag: Bag, what: str) -> tuple[Flags, Flags]:
     """
     tiling = bag.tiling
     if tiling.xy_px is None or not tiling.tile_px:
-        raise TiraError(f"{what} cannot be applied to {bag.name}: its tiles have no positions.")
+        text = f"{what} cannot be applied to {bag.name}: its tiles have no positions."
+        raise TiraError(Note("needs_positions", text, name=bag.name))
     region = on_plane_of(bag, region)
     half_px = tiling.tile_px / 2
     return region.holds(tiling.xy_px + half_px), region.holds(tiling.flawed[:, :2] + half_px)

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 
 class _Pickled:
-    """Stands in for NumPy's own rebuilders, which would trust a file with their inner flags."""
+    """Takes the place of NumPy's unpickling, which would let a file set an array's inner flags."""
 
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
@@ -48,16 +49,18 @@ def read_tensors(path: Path) -> tuple[Any, Any, bool]:
         parts = saved if isinstance(saved, Mapping) else {"features": saved}
         features, xy = parts.get("features", parts.get("feats")), parts.get("coords")
         if features is None:
-            raise TiraError(f"{path.name} has no 'features'. It has: {', '.join(parts)[:200]}.")
+            text = f"{path.name} has no 'features'. It has: {', '.join(parts)[:200]}."
+            raise TiraError(Note("bad_features", text, name=path.name))
         xy = None if xy is None else _array(xy, path)
         return _array(features, path), xy, isinstance(saved, torch.Tensor)
     except (TiraError, MemoryError, PermissionError):
         raise
     except Exception as error:  # Unpickling a damaged file raises errors of every kind.
-        raise TiraError(
+        text = (
             f"{path.name} is damaged, or holds objects other than tensors and arrays, which are "
             "not loaded because they could run code."
-        ) from error
+        )
+        raise TiraError(Note("unreadable", text, name=path.name)) from error
 
 
 def _array(part: Any, path: Path) -> Any:
@@ -67,5 +70,6 @@ def _array(part: Any, path: Path) -> Any:
         return np.asarray(part)
     # A tensor can repeat one stored number to any size.
     if part.numel() > path.stat().st_size:
-        raise TiraError(f"{path.name} claims far more numbers than it holds. Extract it again.")
+        text = f"{path.name} claims far more numbers than it holds. Extract it again."
+        raise TiraError(Note("unreadable", text, name=path.name))
     return (part.detach().float() if part.is_floating_point() else part).numpy()

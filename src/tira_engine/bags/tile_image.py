@@ -10,6 +10,7 @@ from PIL import Image
 
 from tira_engine.core.arrays import Ints, Pixels
 from tira_engine.core.errors import ResolutionError, TiraError
+from tira_engine.core.notes import Note
 from tira_engine.encoders.recipe import USUAL_MPP
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.slides.corrected import corrected
@@ -48,10 +49,11 @@ class TileImage:
         tile_px = round(spec.tile_um / resolution.mpp)
         shape = [max(1, int(side / tile_px + _MISSING_SHARE)) for side in (height, width)]
         if max(shape) > MAX_TILES_ACROSS:
-            raise TiraError(
+            text = (
                 f"{file.name} is over {MAX_TILES_ACROSS} tiles across, too large for a tile image. "
                 "Name the file itself, to have it read as a slide."
             )
+            raise TiraError(Note("not_tile_images", text, name=file.name))
         return cls(file, spec, tile_px, np.argwhere(np.ones(shape)), image.reading.at(resolution))
 
     def pixels(self) -> Pixels:
@@ -76,7 +78,7 @@ class TileImage:
 
 
 def _opened(file: AnyPath, spec: EncoderSpec) -> Slide:
-    """Read as a slide is, so that the same metadata have the same meaning."""
+    """Open an image with a slide reader, so that its metadata mean the same as a slide's."""
     path, content = Path(file.name), BytesIO(file.read_bytes())
     reader = TiffSlide if file.name.lower().endswith(TIFF_SUFFIXES) else PictureSlide
     with failures_as_slide_errors(file.name):
@@ -84,7 +86,7 @@ def _opened(file: AnyPath, spec: EncoderSpec) -> Slide:
 
 
 def _resolution(image: Slide, mpp: float | None) -> Resolution:
-    """The user's, or the image's own, or else that of the usual tile."""
+    """The resolution that the user gave, or the image's own, or else that of the usual tile."""
     size = image.size
     if mpp is not None or believable_mpp(image.recorded):
         return resolve(image.path.name, image.recorded, mpp)

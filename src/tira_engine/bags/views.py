@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Fields:
-    """`count` fields of `across` tiles a side. Of all their tiles, `rows` are the N of a bag."""
+    """`count` fields of `across` tiles a side, whose pixels `read` gives by number.
+
+    With all their tiles numbered one after another, `rows` (N,) picks those of the bag.
+    """
 
     read: Callable[[int], Pixels]
     count: int
@@ -27,7 +30,7 @@ class Fields:
 
 
 def embed_all(encoder: "Encoder", fields: Fields, stage: str, on_progress: OnProgress) -> Floats:
-    """(N, width) features."""
+    """Embed every field, and return the (N, width) features of the bag's tiles."""
     pixels = map_ahead(fields.read, track(range(fields.count), stage, on_progress))
     features = np.stack(list(encoder.encode(pixels)))
     return features.reshape(fields.count * fields.across**2, -1)[fields.rows]

@@ -9,6 +9,7 @@ from tira_engine.cli.advice import advised
 from tira_engine.cli.console import complain, plain_errors, progress_bars, say
 from tira_engine.cli.inputs import inputs_from, tell_of_number
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.encoders.registry import DEFAULT_ENCODER
 
 
@@ -43,7 +44,8 @@ def embed(
     found = inputs_from(inputs, tile_folders)
     items = [item for item in found if item.kind != "features"]
     if not items:
-        raise TiraError("These are feature files already. Give slides, or folders of them.")
+        text = "These are feature files already. Give slides, or folders of them."
+        raise TiraError(Note("no_inputs", text))
     for item in found:
         if item.kind == "features":
             say(f"{item.path} is a feature file already, and is left as it is.")

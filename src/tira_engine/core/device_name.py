@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 DEVICE_VARIABLE = "TIRA_DEVICE"
 AUTO = "auto"
@@ -16,10 +17,11 @@ def wanted_device() -> str:
     given = os.environ.get(DEVICE_VARIABLE, "")
     name = given.strip().lower() or AUTO
     if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]?))?", name):
-        raise TiraError(
+        text = (
             f"'{given}' is not a device. Choose auto, cpu, cuda, cuda:1 or mps. Without a choice, "
             f"{DEVICE_VARIABLE} is read."
         )
+        raise TiraError(Note("bad_device", text, device=given))
     return name
 
 

@@ -9,6 +9,7 @@ import torch
 
 from tira_engine.core.device_name import AUTO, wanted_device
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 
 def best_device() -> torch.device:
@@ -17,10 +18,11 @@ def best_device() -> torch.device:
     if name == AUTO:
         return torch.device(next((gpu for gpu in _gpus() if not _failure(gpu)), "cpu"))
     if failure := _failure(name):
-        raise TiraError(
+        text = (
             f"The device {name} does not work: {failure}. Choose auto or cpu, or install a build "
             "of torch that supports it."
         )
+        raise TiraError(Note("bad_device", text, device=name))
     return torch.device(name)
 
 
@@ -51,7 +53,7 @@ def _compute_on(device: torch.device) -> None:
 
 
 class _PlainCuda:
-    """While any of our threads is inside, fp32 means fp32 and no kernel is compiled.
+    """A context in which CUDA computes fp32 in full precision, and compiles no kernel.
 
     torch would round convolutions to TF32, and build some products with a C compiler, which many
     machines lack. Its switches are global, so the last thread out hands the caller's back.

@@ -8,7 +8,7 @@ _NUMBER = re.compile(r" \(\d+\)$")
 
 
 def as_text(name: str) -> str:
-    """Linux allows names that are not UTF-8, which no table or page could hold."""
+    """A file's name as valid text. Linux allows bytes in it that no table or page could hold."""
     return os.fsencode(name).decode(errors="replace") if os.name == "posix" else name
 
 
@@ -33,7 +33,7 @@ def safe_name(name: str) -> str:
 
 
 def folder_key(name: str) -> str:
-    """The same for any two names that some file system would take for one."""
+    """A form that is equal for any two names that some file system would treat as the same."""
     return unicodedata.normalize("NFC", safe_name(name)).casefold()
 
 
@@ -49,7 +49,7 @@ def unique_name(name: str, taken: set[str]) -> str:
 
 
 def is_numbered(name: str) -> bool:
-    """Whether a name ends as `unique_name` ends a namesake's. It then says nothing of a patient."""
+    """Whether a name ends in a number such as " (2)", which `unique_name` may have added."""
     return bool(_NUMBER.search(name))
 
 

@@ -1,4 +1,4 @@
-"""How long work reports its progress. The engine owns the totals."""
+"""Reporting the progress of long work through a callback."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Progress:
-    """`done` of `total` steps of a named stage. A total of 0 means that it is unknown."""
+    """How far some long work has come.
+
+    Attributes:
+        stage: What is being done, in words for the user.
+        done: How many steps of it are finished.
+        total: How many steps it has, or 0 if that is not known.
+    """
 
     stage: str
     done: int = 0

@@ -19,7 +19,13 @@ Item = TypeVar("Item", bound=np.generic)
 
 @dataclass(frozen=True)
 class Augmentation:
-    """How many random views to embed beside each tile. Every other one is magnified by `zoom`."""
+    """Random views of each tile to embed beside it, as other laboratories might have scanned it.
+
+    Attributes:
+        views: How many for each tile.
+        zoom: Every other view is magnified this many times.
+        seed: Decides the random changes.
+    """
 
     views: int = 0
     zoom: float = 1.0

@@ -46,7 +46,7 @@ def _largest(weight: Tensor) -> Tensor:
 
 
 class Int8Linear(nn.Module):
-    """Each output has its own weight scale, and each token its own input scale, found as it comes.
+    """An 8-bit linear layer. Each output has its own weight scale, and each token its own scale.
 
     Plain rounding changes several in a hundred tissue classes, so two things come first, neither
     of which needs calibration. A tile's mean token goes through the exact layer, since its error

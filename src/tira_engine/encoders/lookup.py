@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS, TIMM_PREFIX, EncoderSpec, WeightFile
@@ -30,25 +31,35 @@ def canonical_name(name: str) -> str:
     except RuntimeError:  # A known architecture with an unknown tag.
         known = None
     if known is None or not known.hf_hub_id:
-        raise TiraError(
+        text = (
             f"There is no encoder '{name}'. Choose one of {', '.join(ENCODERS)}, or a timm model "
             "such as resnet50.a1_in1k."
         )
+        raise TiraError(Note("unknown_encoder", text, encoder=name))
     return TIMM_PREFIX + known.hf_hub_id
+
+
+def described_encoder(name: str, folder: Path | str | None = None) -> EncoderSpec:
+    """An encoder's record, found without its weights. A timm model needs its `config.json`."""
+    name = canonical_name(name)
+    return ENCODERS.get(name) or _timm_spec(name, folder)
 
 
 def find_encoder(
     name: str,
     tile_um: float | None = None,
-    folder: Path | None = None,
+    folder: Path | str | None = None,
     on_progress: OnProgress = quiet,
 ) -> EncoderSpec:
-    """The record, complete enough to give its recipe. That may need the weights to be fetched."""
-    name = canonical_name(name)
-    spec = ENCODERS.get(name) or _timm_spec(name, folder)
+    """An encoder's record, complete enough to give its recipe.
+
+    If we do not know the hash of its weights, they are found or downloaded, and hashed.
+    """
+    spec = described_encoder(name, folder)
     if tile_um is not None:
         if not TILE_UM_RANGE[0] <= tile_um <= TILE_UM_RANGE[1]:
-            raise TiraError("A tile's side must be from {:g} to {:g} um.".format(*TILE_UM_RANGE))
+            text = "A tile's side must be from {:g} to {:g} um.".format(*TILE_UM_RANGE)
+            raise TiraError(Note("bad_option", text, option="tile_um"))
         spec = replace(spec, tile_um=float(tile_um))
     if spec.weights.sha256:
         return spec
@@ -56,24 +67,26 @@ def find_encoder(
 
 
 def encoder_for(
-    recipe: Recipe, folder: Path | None = None, on_progress: OnProgress = quiet
+    recipe: Recipe, folder: Path | str | None = None, on_progress: OnProgress = quiet
 ) -> EncoderSpec:
     """The encoder that makes a model's features."""
     if recipe.encoder not in ENCODERS and not recipe.encoder.startswith(TIMM_PREFIX):
-        raise TiraError(
+        text = (
             f"This model was trained on another tool's features ({recipe}), which cannot be "
             "computed here. Give it feature files made the same way."
         )
+        raise TiraError(Note("needs_feature_files", text, encoder=recipe.encoder))
     spec = find_encoder(recipe.encoder, recipe.tile_um, folder, on_progress)
     if differences := recipe.differences(spec.recipe):
-        raise TiraError(
+        text = (
             f"The {spec.name} at hand does not give the features that the model was trained on: "
             f"{'; '.join(differences)}. Use the same weight file, or give it feature files."
         )
+        raise TiraError(Note("wrong_weights", text, encoder=spec.name))
     return spec
 
 
-def _timm_spec(name: str, folder: Path | None) -> EncoderSpec:
+def _timm_spec(name: str, folder: Path | str | None) -> EncoderSpec:
     """As the repository's own config.json describes it. The whole tile is used, uncropped."""
     import timm
     import torch
@@ -103,6 +116,5 @@ def _timm_spec(name: str, folder: Path | None) -> EncoderSpec:
             resize="bilinear" if transform.get("interpolation") == "bilinear" else "bicubic",
         )
     except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
-        raise TiraError(
-            f"{path} does not describe a model that timm {timm.__version__} can build ({error})."
-        ) from error
+        text = f"{path} does not describe a model that timm {timm.__version__} can build ({error})."
+        raise TiraError(Note("unknown_encoder", text, encoder=name)) from error

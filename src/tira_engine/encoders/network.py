@@ -16,7 +16,7 @@ from tira_engine.encoders.registry import EncoderSpec
 
 
 class AttentionPooler(nn.Module):
-    """CONCH's one learned query over all tokens, before its projection and its scaling to length 1.
+    """CONCH's pooling: one learned query attends to all tokens. Its projection is not applied.
 
     These norms have torch's epsilon, 1e-5, and not the trunk's.
     """
@@ -112,13 +112,14 @@ def _trunk(spec: EncoderSpec) -> Any:
     if spec.pooling != "model output":
         arguments["img_size"] = spec.input_px
     if spec.has_swiglu:
-        # Without the second, the gate would be a GELU, and the weights would load all the same.
+        # Without `act_layer` the gate would be a GELU, and the weights would load all the same.
         arguments |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
     return timm.models.model_entrypoint(spec.architecture)(num_classes=0, **arguments)
 
 
 def load_network(spec: EncoderSpec, weight_file: Path) -> TileNetwork:
-    # Filling a billion weights at random is slow, but other timm models compute buffers as built.
+    # On the meta device no time goes into random weights. But any timm model that a user names may
+    # compute buffers as it is built, and so needs a real device.
     with torch.device("cpu" if spec.pooling == "model output" else "meta"):
         network = TileNetwork(spec)
     network.load_state_dict(read_checkpoint(spec, weight_file, network.state_dict()), assign=True)

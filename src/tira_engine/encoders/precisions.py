@@ -42,7 +42,7 @@ class _PackedLinear(nn.Module):
 
 
 class _Unrounded(nn.Module):
-    """For the patch embedding, which costs little and would lose as much as all the rest."""
+    """Keeps the patch embedding in fp32. It costs little, and rounding it loses a lot."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class _Unrounded(nn.Module):
 
 
 class _CenteredKeys(nn.Module):
-    """Changes no attention weight, but keeps the scores small enough to survive rounding."""
+    """Subtracts the mean key. Attention stays the same, but its scores round better when small."""
 
     def forward(self, keys: Tensor) -> Tensor:
         return keys - keys.mean(-2, keepdim=True)
@@ -63,7 +63,10 @@ class _CenteredKeys(nn.Module):
 
 @torch.no_grad()
 def at_precision(exact: TileNetwork, precision: str, device: torch.device) -> TileNetwork:
-    """Products are rounded. Norms, the residual stream and the pooling stay in fp32."""
+    """A copy of the network whose matrix products run in this precision.
+
+    Norms, the residual stream and the pooling stay in fp32.
+    """
     if precision == EXACT:
         return exact
     half = (
@@ -77,7 +80,7 @@ def at_precision(exact: TileNetwork, precision: str, device: torch.device) -> Ti
         elif type(layer) is nn.Linear and device.type == "cpu" and half == torch.bfloat16:
             trunk.set_submodule(name, _PackedLinear(layer))
         elif type(layer) is nn.Linear:
-            # Once, where autocast would convert it for each batch.
+            # Converted once here. Autocast would convert the weights again for each batch.
             layer.weight = nn.Parameter(layer.weight.to(half), requires_grad=False)
         elif type(layer) is Attention and half is not None and device.type == "cpu":
             # On a CPU, torch's fused attention is slower in bfloat16 than two plain products.

@@ -1,9 +1,10 @@
-"""What makes two sets of features comparable. An encoder's name or width does not."""
+"""The recipe: all that must be equal for two sets of features to be comparable."""
 
 import math
 from dataclasses import asdict, dataclass, field
 
-from tira_engine.core.errors import OtherRecipeError
+from tira_engine.core.errors import OtherRecipeError, TiraError
+from tira_engine.core.notes import Note
 from tira_engine.storage.fingerprint import NOT_FINGERPRINTED
 
 UNKNOWN = "unknown"
@@ -17,7 +18,17 @@ BALANCED = "balanced by field"
 
 @dataclass(frozen=True)
 class Recipe:
-    """Other tools' features may have an unknown `revision` or `pooling`, and an `input_px` of 0."""
+    """How features were made. A model scores only features that have its own recipe.
+
+    Attributes:
+        encoder: The encoder's name.
+        revision: Which copy of its weights was run. "unknown" for other tools' features.
+        pooling: How the network's tokens became one vector a tile. It may be "unknown" too.
+        width: How many features a tile has.
+        tile_um: The side of a tile, in microns.
+        input_px: The side of a tile as the encoder gets it, in pixels. 0 if it is not known.
+        color: What was done to the colors before encoding.
+    """
 
     encoder: str
     revision: str
@@ -52,11 +63,22 @@ class Recipe:
         return f"{self.encoder} with {self.tile_um:g} um tiles"
 
     def differences(self, other: "Recipe") -> list[str]:
+        """A phrase for each way in which `other` differs. None does if the two are comparable."""
         ours, theirs = asdict(self), asdict(other)
         # No other tool records which copy of the weights it ran.
         if UNKNOWN in (self.revision, other.revision):
             del ours["revision"]
         return [f"{k} is {theirs[k]!r}, not {ours[k]!r}" for k in ours if ours[k] != theirs[k]]
+
+    def require_width(self, width: int, name: str) -> None:
+        """Refuse the features called `name` unless they are as wide as this recipe's."""
+        if width != self.width:
+            text = (
+                f"The features of {name} are {width} wide, but those of {self.encoder} are "
+                f"{self.width}. They are another encoder's, or were pooled another way, which must "
+                "then be stated."
+            )
+            raise TiraError(Note("wrong_width", text, width=width, expected=self.width))
 
     def require_same(self, other: "Recipe", *, of: str, needed_by: str) -> None:
         """Refuse features made another way, naming each difference."""

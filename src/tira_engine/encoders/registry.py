@@ -19,7 +19,7 @@ Rgb = tuple[float, float, float]
 
 @dataclass(frozen=True)
 class WeightFile:
-    """`sha256` is None for a file that we could not get, which is then checked by its shapes."""
+    """A file on the Hugging Face hub. If its `sha256` is not known, its shapes are checked."""
 
     repo: str
     revision: str
@@ -34,7 +34,9 @@ class WeightFile:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """`arguments` go to timm. The preprocessing is ours to state: timm's own tables are wrong
+    """One encoder: its weights, its network, and how pixels are prepared for it.
+
+    `arguments` go to timm. The preparation is listed here because timm's own settings are wrong
     for a model that is built by its architecture's name.
 
     The network takes a field of `input_px` a side, which holds `tiles_across` tiles each way.

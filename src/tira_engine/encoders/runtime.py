@@ -13,6 +13,7 @@ import torch
 from tira_engine.core.arrays import Floats, Pixels
 from tira_engine.core.devices import best_device, working_on
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.threads import map_ahead
 from tira_engine.encoders.network import TileNetwork, load_network
 from tira_engine.encoders.precisions import EXACT, at_precision, candidates
@@ -41,7 +42,7 @@ class Encoder:
         self.precision = EXACT
         self._on_cpu = self._device.type == "cpu"
         self._weights = sum(weight.numel() for weight in network.parameters())
-        # On a CPU, small batches stay in its cache, and one thread each needs no waiting. With
+        # On a CPU, small batches fit its cache, and with one thread a batch no thread waits. With
         # CUDA, one batch is stacked and copied while the other runs. MPS takes one thread only.
         cpu_batch = 4 if self._weights < _SMALL_NETWORK_WEIGHTS else 2
         plans = {"cpu": (cpu_batch, _CPU_THREADS), "cuda": (64, 2)}
@@ -68,7 +69,8 @@ class Encoder:
         if not np.isfinite(features).all():
             features = self._run(self._exact, batch)
         if not np.isfinite(features).all():
-            raise TiraError("The encoder gave features that are not numbers.")
+            text = "The encoder gave features that are not numbers."
+            raise TiraError(Note("not_finite", text))
         return features
 
     def _run(self, network: TileNetwork, batch: Pixels) -> Floats:
@@ -125,7 +127,7 @@ class Encoder:
 
 
 def load_encoder(spec: EncoderSpec, weight_file: Path, *, exact: bool) -> Encoder:
-    """The last encoder stays loaded. A second thread waits for it, and loads no second copy."""
+    """Load an encoder, or reuse the last one. Threads that ask at the same time share one copy."""
     with _LOADING:
         return _loaded(spec, weight_file, exact, best_device())
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tira_engine.core.errors import TiraError, UnstatedRecipeError
+from tira_engine.core.notes import Note
 from tira_engine.encoders.recipe import UNKNOWN, Recipe
 from tira_engine.encoders.registry import ENCODERS, TIMM_PREFIX
 from tira_engine.encoders.spellings import our_name
@@ -16,8 +17,9 @@ PARTS = ("encoder", "tile_um", "input_px", "pooling", "color")
 class Feeding:
     """How a tool hands tiles to an encoder, which matters if the encoder takes larger ones.
 
-    Its tiles are `side_px` wide (0 if unknown), as its file records or else as is its default.
-    It either `enlarges` them, or runs the network at their size. Neither gives our features.
+    Its tiles are `side_px` wide, or 0 if that is unknown. `is_recorded` says whether the file
+    records that, or it is only the tool's default. The tool either `enlarges` them, or runs the
+    network at their size. Either way, the features differ from ours.
     """
 
     side_px: int = 0
@@ -32,7 +34,18 @@ _USUAL_FEEDING = {"CLAM": CLAM_FEEDING, ".pt": CLAM_FEEDING, "STAMP": STAMP_FEED
 
 @dataclass(frozen=True)
 class StatedRecipe:
-    """As much of a recipe as is known. With `layouts`, it speaks for those kinds of file alone."""
+    """What you know of how another tool made its features, where its files do not record that.
+
+    It fills gaps and never overrules a file. What is left as None is the tool's default.
+
+    Attributes:
+        encoder: The encoder's name, in any tool's spelling.
+        tile_um: The side of a tile, in microns. 256 px at 20x are 128.
+        input_px: The side of a tile as the encoder got it, in pixels.
+        pooling: How the network's tokens became one vector, such as "class".
+        color: The stain normalization, such as "macenko".
+        layouts: If any are given, it applies only to these tools' files, such as "CLAM".
+    """
 
     encoder: str | None = None
     tile_um: float | None = None
@@ -45,7 +58,8 @@ class StatedRecipe:
         if self.encoder and not self.encoder.startswith(TIMM_PREFIX):
             object.__setattr__(self, "encoder", our_name(self.encoder) or self.encoder.lower())
         if self.tile_um is not None and not 0 < self.tile_um < math.inf:
-            raise TiraError(f"A tile's side must be a number of microns, not {self.tile_um:g}.")
+            text = f"A tile's side must be a number of microns, not {self.tile_um:g}."
+            raise TiraError(Note("bad_option", text, option="tile_um"))
 
     @classmethod
     def of(cls, recipe: Recipe, layouts: tuple[str, ...] = ()) -> "StatedRecipe":
@@ -53,7 +67,7 @@ class StatedRecipe:
 
     @classmethod
     def confirming(cls, recipe: Recipe) -> "StatedRecipe":
-        """A plain yes to a recipe. Few know what size their tool feeds, so that is left open."""
+        """What a user states by confirming a recipe. `input_px` is left open, since few know it."""
         stated = cls.of(recipe)
         return replace(stated, input_px=None) if stated.encoder in ENCODERS else stated
 
@@ -61,12 +75,13 @@ class StatedRecipe:
         return {part: value for part in PARTS if (value := getattr(self, part)) is not None}
 
     def require_agreement(self, recorded: "StatedRecipe", name: str) -> None:
-        """A statement fills gaps. It never overrules what a file says of itself."""
+        """Refuse a statement that contradicts what the file called `name` records."""
         ours, theirs = self.parts(), recorded.parts()
         for part in ours.keys() & theirs.keys():
             if ours[part] != theirs[part]:
+                text = f"{name} records that its {part} is {theirs[part]!r}, not {ours[part]!r}."
                 raise TiraError(
-                    f"{name} records that its {part} is {theirs[part]!r}, not {ours[part]!r}."
+                    Note("other_recipe", text, part=part, recorded=theirs[part], stated=ours[part])
                 )
 
 
@@ -78,7 +93,10 @@ def complete_recipe(
     feeding: Feeding,
     name: str,
 ) -> Recipe:
-    """The recipe of a file. What neither says is the tool's default, or else the encoder's."""
+    """A file's whole recipe, from what it records and what the user states.
+
+    A part that neither gives is the tool's default, or else the encoder's.
+    """
     if stated.layouts and layout not in stated.layouts:
         stated = StatedRecipe()
     stated.require_agreement(recorded, name)
@@ -88,11 +106,8 @@ def complete_recipe(
     spec = ENCODERS.get(known["encoder"])
     if spec is None:
         return replace(Recipe("", UNKNOWN, UNKNOWN, width, input_px=0), **known)
-    if width != spec.width and known.get("pooling", spec.pooling) == spec.pooling:
-        raise TiraError(
-            f"The features of {name} are {width} wide, but those of {spec.name} are {spec.width}. "
-            "They are another encoder's, or were pooled another way, which must then be stated."
-        )
+    if known.get("pooling", spec.pooling) == spec.pooling:
+        spec.recipe.require_width(width, name)
     usual = replace(spec.recipe, revision=UNKNOWN, width=width)
     if feeding.is_recorded and feeding.side_px < usual.input_px:
         stated.require_agreement(StatedRecipe(input_px=feeding.side_px), name)
@@ -100,7 +115,7 @@ def complete_recipe(
 
 
 def _as_fed(usual: Recipe, known: dict[str, Any], feeding: Feeding) -> Recipe:
-    """The encoder's usual recipe, but for what is known, and for a tool's smaller tiles."""
+    """The encoder's usual recipe, changed by what is known and by the size of the tool's tiles."""
     if not 0 < feeding.side_px < usual.input_px:
         return replace(usual, **known)
     recipe = replace(replace(usual, input_px=feeding.side_px), **known)

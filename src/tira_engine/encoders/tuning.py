@@ -1,6 +1,5 @@
 """Which precision `auto` takes on this machine: the fastest that proves faithful on real tiles."""
 
-import hashlib
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,6 +13,7 @@ from filelock import FileLock
 from tira_engine.core.arrays import Floats, Pixels
 from tira_engine.encoders.precisions import EXACT
 from tira_engine.storage.files import choices_dir, write_text
+from tira_engine.storage.fingerprint import fingerprint
 
 _MIN_COSINE = 0.999
 # The error, as a share of the difference between tiles. Cosines alone would hide it behind what all
@@ -29,7 +29,10 @@ class Trial:
 
 
 def varied(tiles: Pixels, most: int) -> Pixels:
-    """From the darkest to the lightest. Between two alike tiles, any error would look large."""
+    """Up to `most` tiles, spread from the darkest to the lightest.
+
+    An error is judged against the difference between tiles, so they must not be alike.
+    """
     places = np.linspace(0, len(tiles) - 1, min(most, len(tiles))).round().astype(int)
     return np.asarray(tiles[np.argsort(tiles.mean(axis=(1, 2, 3)))[places]])
 
@@ -42,7 +45,10 @@ def is_faithful(got: Floats, wanted: Floats) -> bool:
 
 
 def fastest_faithful(precisions: Sequence[str], run_trial: Callable[[str], Trial]) -> str:
-    """A later one must be clearly faster than the best so far, so that noise does not choose."""
+    """The fastest precision whose features stay close to fp32's.
+
+    A later one must be clearly faster than the best so far, so that timing noise does not choose.
+    """
     exact = run_trial(EXACT)
     best, best_s = EXACT, exact.seconds
     for precision in precisions:
@@ -55,8 +61,8 @@ def fastest_faithful(precisions: Sequence[str], run_trial: Callable[[str], Trial
             continue
         if not is_faithful(trial.features, exact.features):
             continue
-        # A busy moment can only have slowed the holder, so it gets a second try. fp32 is too slow
-        # for that, and too far behind to need it.
+        # The best so far may have been timed at a busy moment, so it is timed again. fp32 is too
+        # slow for that, and too far behind to need it.
         if best != EXACT:
             best_s = min(best_s, run_trial(best).seconds)
         if _CLEARLY_FASTER * trial.seconds <= best_s:
@@ -70,7 +76,7 @@ class Choice:
     def __init__(self, encoder: str, device: torch.device, precisions: Sequence[str]) -> None:
         card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
         machine = (encoder, platform.node(), card, torch.__version__, precisions)
-        self._path: Path = choices_dir() / hashlib.sha256(repr(machine).encode()).hexdigest()[:24]
+        self._path: Path = choices_dir() / fingerprint(machine)[:24]
         self._valid = (EXACT, *precisions)
 
     def read(self) -> str | None:
@@ -83,7 +89,7 @@ class Choice:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Workers that start together all take the choice of the first."""
+        """Lock the choice, so that workers that start together all take the first one's."""
         with ExitStack() as stack:
             with suppress(OSError):
                 self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import huggingface_hub.constants
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, Progress, quiet
 from tira_engine.encoders.registry import EncoderSpec, WeightFile
 from tira_engine.storage.files import sha256
@@ -17,7 +18,7 @@ FOLDER_VARIABLE = "TIRA_ENCODER_DIR"
 
 
 def locate_weights(
-    spec: EncoderSpec, folder: Path | None = None, on_progress: OnProgress = quiet
+    spec: EncoderSpec, folder: Path | str | None = None, on_progress: OnProgress = quiet
 ) -> Path:
     """The weight file, checked if its hash is known. The hub is asked only if none is at hand."""
     path = file_at_hand(spec.weights, folder)
@@ -30,13 +31,14 @@ def locate_weights(
 
 
 def wrong_file(spec: EncoderSpec, path: Path, reason: str) -> TiraError:
-    return TiraError(
+    text = (
         f"{path} is not the weight file of {spec.name}: {reason}. Replace it with "
         f"{spec.weights.filename} from {spec.weights.page}."
     )
+    return TiraError(Note("wrong_weights", text, encoder=spec.name))
 
 
-def file_at_hand(source: WeightFile, folder: Path | None = None) -> Path | None:
+def file_at_hand(source: WeightFile, folder: Path | str | None = None) -> Path | None:
     """The file in the user's folder if they named one, or else in the hub's cache."""
     if named := folder or os.environ.get(FOLDER_VARIABLE):
         return _in_folder(source, Path(named))
@@ -68,7 +70,8 @@ def _in_folder(source: WeightFile, folder: Path) -> Path:
         for name in (source.filename, *source.other_names):
             if (place / name).is_file():
                 return place / name
-    raise TiraError(f"{folder} holds no {source.filename}. Download it from {source.page}.")
+    text = f"{folder} holds no {source.filename}. Download it from {source.page}."
+    raise TiraError(Note("no_weights", text, page=source.page))
 
 
 def download(source: WeightFile) -> Path:
@@ -80,8 +83,10 @@ def download(source: WeightFile) -> Path:
             )
         except (LocalEntryNotFoundError, HfHubHTTPError) as error:
             if (status := _status(error)) != 404:
-                raise TiraError(_why_not(source, status)) from error
-    raise TiraError(_why_not(source, 404))
+                raise TiraError(
+                    Note("no_weights", _why_not(source, status), page=source.page)
+                ) from error
+    raise TiraError(Note("no_weights", _why_not(source, 404), page=source.page))
 
 
 def _status(error: BaseException) -> int | None:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from tira_engine.core.device_name import AUTO, wanted_device
 from tira_engine.core.errors import TiraError, portable
+from tira_engine.core.notes import Note
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,14 +25,23 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Cluster:
-    """So many local `workers`, or those of a `scheduler`: its address or its scheduler file."""
+    """Where work is spread with Dask. Give one of the two.
+
+    Attributes:
+        workers: Start this many processes on this machine.
+        scheduler: Use an existing cluster: its address, or the path of its `.json` scheduler file.
+
+    Raises:
+        TiraError: Both are given, or neither.
+    """
 
     workers: int | None = None
-    scheduler: str | None = None
+    scheduler: Path | str | None = None
 
     def __post_init__(self) -> None:
         if (self.workers is None) == (self.scheduler is None):
-            raise TiraError("Give either --workers or --scheduler.")
+            text = "Give either a number of workers or a scheduler."
+            raise TiraError(Note("workers_or_scheduler", text))
 
 
 def run_each(
@@ -53,12 +63,14 @@ def run_each(
             yield from _spread(client, work, [suspect])
 
 
-_KILLED = TiraError("Every worker that tried it died. It may need more memory than they have.")
+_KILLED = TiraError(
+    Note("workers_died", "Every worker that tried it died. It may need more memory than they have.")
+)
 
 
 @dataclass(frozen=True, eq=False)
 class _Task:
-    """Given as arguments, these would be searched by Dask for parts of its graph."""
+    """One item and its work. Passed as plain arguments, Dask would search them for other tasks."""
 
     work: Callable[[Any], Any]
     item: Any
@@ -102,22 +114,21 @@ def _connected(cluster: Cluster) -> Iterator[Any]:
         try:
             client = Client(where, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
         except (OSError, ValueError) as error:
-            raise TiraError(f"No Dask scheduler answers at {where}. Check --scheduler.") from error
+            text = f"No Dask scheduler answers at {where}. Check its address."
+            raise TiraError(Note("no_scheduler", text)) from error
         yield stack.enter_context(client)
 
 
 def _address_in(scheduler_file: Path) -> str:
-    """Read here, since Dask waits for ever for a scheduler file that is missing or empty."""
+    """The scheduler's address. Dask itself would wait for ever for a missing or empty file."""
     try:
         return str(json.loads(scheduler_file.read_bytes())["address"])
     except FileNotFoundError as error:
-        raise TiraError(
-            f"{scheduler_file} does not exist. Check --scheduler, and start the scheduler first."
-        ) from error
+        text = f"{scheduler_file} does not exist. Check its path, and start the scheduler first."
+        raise TiraError(Note("no_scheduler", text)) from error
     except (ValueError, LookupError, TypeError) as error:
-        raise TiraError(
-            f"{scheduler_file} is not a Dask scheduler file: it has no address. Check --scheduler."
-        ) from error
+        text = f"{scheduler_file} is not a Dask scheduler file: it has no address."
+        raise TiraError(Note("no_scheduler", text)) from error
 
 
 def worker_environments(workers: int, gpus: Sequence[str], cores: int) -> list[dict[str, str]]:

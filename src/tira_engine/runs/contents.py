@@ -15,6 +15,7 @@ from tira_engine.prediction.result import ModelInfo, Prediction, Status
 from tira_engine.prediction.result_file import RESULT_FILE, read_result
 from tira_engine.runs.origin import Origin
 from tira_engine.storage.files import writing
+from tira_engine.storage.fingerprint import file_state
 from tira_engine.storage.own_files import bookkeeping
 from tira_engine.storage.places import file_name, without_folders
 
@@ -28,11 +29,10 @@ class Stored:
 
 
 def stored_result(out: Path, name: str) -> Stored | None:
-    """None if it is missing or damaged, or is a copy of a folder under another name."""
+    """A slide's result. None if it is missing or damaged, or is in a renamed copy of its folder."""
     file = out / safe_name(name) / RESULT_FILE
     with suppress(TiraError, OSError):
-        stat = file.stat()
-        stored = _read(file, (stat.st_mtime_ns, stat.st_ctime_ns, stat.st_size, stat.st_ino))
+        stored = _read(file, file_state(file))
         if folder_key(stored.result.name) == folder_key(name):
             return stored
     return None
@@ -40,7 +40,7 @@ def stored_result(out: Path, name: str) -> Stored | None:
 
 @lru_cache(maxsize=50_000)
 def _read(file: Path, state: object) -> Stored:
-    """The tables are written again after each slide, and need not read every result each time."""
+    """Remembered while the file's `state` lasts, since the tables are written after each slide."""
     result = read_result(file, with_tiles=False)
     return Stored(result, Origin.stored_in(file, result.source, result.tiling.slide))
 
@@ -89,7 +89,7 @@ def _failures_file(out: Path) -> Path:
 
 
 def read_failures(out: Path) -> dict[str, Failure]:
-    """By the `folder_key` of their names."""
+    """The inputs that failed, by the `folder_key` of their names."""
     with suppress(FileNotFoundError, ValidationError):
         return _FAILURES.validate_json(_failures_file(out).read_bytes())
     return {}

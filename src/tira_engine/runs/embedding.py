@@ -11,29 +11,32 @@ from tira_engine.bags.inputs import Input, embed_with
 from tira_engine.bags.options import EmbedOptions
 from tira_engine.core.errors import DamagedFileError, FullerResultError, InTheWayError, TiraError
 from tira_engine.core.names import folder_key, safe_name, unique_name, unnumbered
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, quiet
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.runs.cluster import Cluster, run_each
 from tira_engine.runs.origin import (
     Origin,
+    embedding_work,
     is_lasting,
     is_our_feature_file,
     named_for_folder,
     slide_of_features,
-    work_key,
 )
 from tira_engine.storage.own_files import locked
 
 
 @dataclass(frozen=True)
 class EmbedJob:
+    """What is the same for every input of a run."""
+
     spec: EncoderSpec
     out: Path
     options: EmbedOptions = field(default_factory=EmbedOptions)
 
     def run(self, item: Input, on_progress: OnProgress = quiet) -> str:
         """Write one feature file, and say what became of it."""
-        work = work_key(item, self.options, self.spec.recipe)
+        work = embedding_work(item, self.options, self.spec.recipe)
         origin = Origin.of(item, use_cache=self.options.use_cache).model_copy(update={"work": work})
         path = self.out / f"{safe_name(item.name)}.h5"
         earlier = self._earlier(path)
@@ -54,15 +57,18 @@ class EmbedJob:
         elif earlier and _origin_in(path).still_holds_for(origin) and _is_less(bag, earlier):
             if bag.tiling.slide != earlier.tiling.slide or _is_less(earlier, bag):
                 raise FullerResultError(
-                    f"{path} has more tiles or augmented views, and was kept. Choose another "
-                    "--out, or delete it."
+                    f"{path} has more tiles or augmented views, and was kept. Write to "
+                    "another folder, or delete it."
                 )
             return f"{earlier.tiling.count:,} tiles, embedded before and more fully"
         write_bag(bag, path, origin.model_dump_json())
         return said
 
     def _earlier(self, path: Path) -> Bag | None:
-        """The bag at `path`, or None if it is free. What cannot be made again is never replaced."""
+        """The bag at `path`, or None if it is missing or damaged.
+
+        A file that this job could not make again is refused, so that it is never replaced.
+        """
         if not path.exists():
             return None
         if not is_our_feature_file(path):
@@ -73,14 +79,16 @@ class EmbedJob:
         except DamagedFileError:
             return None
         if self.spec.recipe.differences(bag.recipe) or not _origin_in(path).place:
-            raise TiraError(
-                f"{path} holds features that were made another way. Choose another --out, or "
+            text = (
+                f"{path} holds features that were made another way. Write to another folder, or "
                 "delete it."
             )
+            raise TiraError(Note("in_the_way", text, name=path.name))
         return bag
 
 
 def _is_less(bag: Bag, other: Bag) -> bool:
+    """Whether `bag` is a smaller sample than `other`, or has fewer augmented views."""
     views, other_views = (0 if one.views is None else len(one.views) for one in (bag, other))
     is_smaller_sample = bag.tiling.is_partial and bag.tiling.count < other.tiling.count
     return is_smaller_sample or views < other_views

@@ -1,4 +1,4 @@
-"""Which input an output was made from, so that it is never taken for a namesake's."""
+"""Which input an output was made from, so that two inputs with one name are never mixed up."""
 
 import os
 from collections import defaultdict
@@ -19,19 +19,27 @@ from tira_engine.bags.options import EmbedOptions
 from tira_engine.bags.stored_tiling import tile_counts
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import folder_key, unique_name, unnumbered
+from tira_engine.encoders.recipe import Recipe
 from tira_engine.slides.quality import Flaw
 from tira_engine.storage import container
-from tira_engine.storage.cache import content_digest, key_of
+from tira_engine.storage.cache import content_digest
+from tira_engine.storage.fingerprint import work_fingerprint
 from tira_engine.storage.own_files import holds
 from tira_engine.storage.places import place_code
 
+_FIRST_RELEASE_WITH_ORIGINS = "0.5.0"
+
 
 class Origin(BaseModel):
-    """What a result or feature file records, as its stamp, of the work that made it.
+    """What a result or feature file records of its input, and of the work that made it.
 
-    `place` is a code for the input's path, and `content` a hash of the slide, or else of the input
-    itself. `work` is a hash of all that the output depends on. Each is empty if it is not known.
-    `files` has the hashes of the files that were written with a result.
+    Attributes:
+        place: A code for the input's path. This and the next two are empty if they are not known.
+        content: The fingerprint of the slide's files, or else of the input's own.
+        work: The fingerprint of all that the output depends on.
+        patient: The patient that the user says the input belongs to.
+        is_training_patient: Whether the model was trained on that patient.
+        files: The SHA-256 of each file that was written with a result, by name.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -49,9 +57,13 @@ class Origin(BaseModel):
 
     @classmethod
     def stored_in(cls, path: Path, source: str, slide: SlideSource | None) -> Self:
-        """Files of 0.4.0 and before have no such stamp, and tell only their source and slide."""
+        """The origin that a file records. Without one, what its source and slide tell."""
         with suppress(ValidationError):
-            return cls.model_validate_json(container.stamp_of(path) or "")
+            return cls.model_validate_json(container.stored_origin(path))
+        return cls.of_source(source, slide)
+
+    @classmethod
+    def of_source(cls, source: str, slide: SlideSource | None) -> Self:
         return cls(place=place_of(source) if source else "", content=slide.digest if slide else "")
 
     def with_patient_of(self, other: "Origin") -> Self:
@@ -64,7 +76,7 @@ class Origin(BaseModel):
         return bool(self.content and earlier.content) and self.content != earlier.content
 
     def is_of_same_input(self, other: "Origin") -> bool:
-        """An input may have moved or changed. One that did both cannot be told from a namesake."""
+        """True if the path or the content is the same, since an input may move or be changed."""
         return self.place == other.place or self.has_same_content(other)
 
     def still_holds_for(self, now: "Origin") -> bool:
@@ -72,13 +84,26 @@ class Origin(BaseModel):
         return now.is_of_same_input(self) and not now.has_changed_since(self)
 
 
-def work_key(item: Input, options: EmbedOptions, *settings: object) -> str:
-    """Names all that an output depends on, so that a rerun can tell whether it still holds."""
+def embedding_work(item: Input, options: EmbedOptions, recipe: Recipe) -> str:
+    """The fingerprint of all that a feature file depends on.
+
+    A new release leaves it as it is, unless the pipeline's version is raised. Writing the same
+    features again would change the files' dates, and so have a finished study trained again.
+    """
+    return _work(_FIRST_RELEASE_WITH_ORIGINS, item, options, recipe)
+
+
+def scoring_work(item: Input, options: EmbedOptions, *settings: object) -> str:
+    """The fingerprint of all that a result depends on. Any release may mend a check or a note."""
+    return _work(version("napari-tira"), item, options, *settings)
+
+
+def _work(release: str, item: Input, options: EmbedOptions, *settings: object) -> str:
     digest = content_digest(item.files(), remember=options.use_cache)
-    chosen = replace(options, use_cache=True, encoder_dir=None, region=None)
-    region = options.region and options.region.identity()
-    untied = replace(item, patient=None)
-    return key_of(version("napari-tira"), untied, digest, chosen, region, *settings)
+    # The patient, the cache and the weights' folder change no number.
+    item, chosen = replace(item, patient=None), replace(options, use_cache=True, encoder_dir=None)
+    region = options.region and options.region.as_plain_values()
+    return work_fingerprint(release, item, digest, replace(chosen, region=None), region, *settings)
 
 
 def place_of(path: Path | str) -> str:
@@ -96,7 +121,7 @@ def _content_of(item: Input, use_cache: bool) -> str:
 
 
 def is_our_feature_file(path: Path) -> bool:
-    """True also of most that are damaged."""
+    """Whether TIRA wrote this file. It is recognized even if most of it is damaged."""
     return path.is_file() and holds(path, b'{"kind": "feature"')
 
 
@@ -110,14 +135,14 @@ def slide_of_features(path: Path) -> SlideSource | None:
 
 
 def is_lasting(tiling: Tiling) -> bool:
-    """A failed read may be a passing fault of the disk or network, so it is tried again."""
+    """Whether every tile could be read. If not, a rerun tries again: the fault may have passed."""
     return Flaw.DAMAGE not in tiling.flawed[:, 2]
 
 
 def named_for_folder(
     items: Sequence[Input], outputs: Mapping[str, Origin], *, use_cache: bool
 ) -> list[Input]:
-    """The inputs under the names that they have among these `outputs`, or else under free ones."""
+    """Give each input the name that its own earlier output has, or else one that no output has."""
     namesakes = defaultdict(list)
     for name in outputs:
         for key in {folder_key(name), folder_key(unnumbered(name))}:

@@ -27,12 +27,12 @@ from tira_engine.runs.contents import (
     stored_results,
     write_failures,
 )
-from tira_engine.runs.origin import Origin, is_lasting, named_for_folder, work_key
+from tira_engine.runs.origin import Origin, is_lasting, named_for_folder, scoring_work
 from tira_engine.runs.summary import make_way_for_tables, write_tables
 from tira_engine.slides.region import Region
 from tira_engine.storage.own_files import locked
 
-# In a folder of thousands, the tables wait this many times their own cost.
+# Writing the tables of thousands of slides is slow. The next write waits this many times as long.
 _SUMMARY_SPACING = 20
 
 
@@ -63,7 +63,7 @@ class PredictJob:
     organ: str | None = None
 
     def model(self) -> Model:
-        """Each worker loads its own."""
+        """Load the model. The job holds only its folder, so that it is small to send to workers."""
         return model_of(self.model_folder, self.card)
 
     def run(self, item: Input, watch: Watch | None = None) -> Outcome:
@@ -71,7 +71,7 @@ class PredictJob:
         origin, earlier = self._origin_and_earlier(item)
         if earlier and earlier.origin.still_holds_for(origin):
             slide_folder.tie_to_patient(self.out, item.name, origin)
-        origin = origin.model_copy(update={"work": self._work_key(item)})
+        origin = origin.model_copy(update={"work": self._work(item)})
         result = slide_folder.finished_result(self.out, item.name, origin)
         were_aside = slide_folder.earlier_folders(self.out, item.name)
         if result is None or not is_lasting(result.tiling):
@@ -90,7 +90,7 @@ class PredictJob:
         return Outcome(replace(item, name=result.name), light, remark)
 
     def _origin_and_earlier(self, item: Input) -> tuple[Origin, Stored | None]:
-        """An input that the user now says nothing of keeps the patient that it had."""
+        """The input's origin and its stored result. With no patient given, the stored one stays."""
         origin = Origin.of(item, use_cache=self.options.use_cache)
         earlier = stored_result(self.out, item.name)
         failed = read_failures(self.out).get(folder_key(item.name))
@@ -104,10 +104,9 @@ class PredictJob:
         tie = Origin(patient=patient, is_training_patient=is_trained)
         return origin.with_patient_of(tie), earlier
 
-    def _work_key(self, item: Input) -> str:
-        card = (self.card.model_dump_json(), self.card.training.patients)
-        stated = (self.min_tumor_mm2, self.tumor and self.tumor.identity(), self.organ)
-        return work_key(item, self.options, card, stated, self.from_bounds_origin)
+    def _work(self, item: Input) -> str:
+        stated = (self.min_tumor_mm2, self.tumor and self.tumor.as_plain_values(), self.organ)
+        return scoring_work(item, self.options, self.card, stated, self.from_bounds_origin)
 
     def _predict(self, item: Input, watch: Watch | None) -> Prediction:
         return predict(
@@ -186,6 +185,6 @@ def predict_all(
 
 
 def _forget_passing_failures(out: Path) -> None:
-    """A mistyped path keeps its row only until the next run, and a deleted table stays empty."""
+    """Forget the inputs that did not exist, or every failure if `scores.csv` was deleted."""
     failures = read_failures(out) if (out / SCORES_FILE).exists() else {}
     write_failures({key: row for key, row in failures.items() if not row.is_missing}, out)

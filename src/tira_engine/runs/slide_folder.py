@@ -1,7 +1,8 @@
 """One slide's subfolder of the output. Nothing in it is lost when a new result arrives.
 
-A namesake gets a folder of its own. A sample never replaces a fuller result. A result that the new
-one does not merely repeat is moved to `earlier`. A user's own file is never replaced.
+Another slide with the same name gets a folder of its own. A sample never replaces a fuller result.
+An old result is moved to `earlier`, unless the new one says all that it did. A user's own file is
+never replaced.
 """
 
 from contextlib import suppress
@@ -22,14 +23,14 @@ from tira_engine.runs.contents import (
     stored_results,
     write_failures,
 )
-from tira_engine.runs.origin import Origin, place_of
+from tira_engine.runs.origin import Origin
 from tira_engine.runs.summary import make_way_for_tables, write_tables
 from tira_engine.storage.files import draft_of, sha256
 from tira_engine.storage.own_files import holds, locked
 from tira_engine.tables.table import write_table
 
-# Each file, and bytes that it has held in every release. The result file says whose the others
-# are, so it is the first to come and the last to go.
+# Each file, with bytes by which we recognize it as ours, whichever release wrote it. The result
+# file says which input the others are from, so it is written first and deleted last.
 _MARKS = {
     RESULT_FILE: b'{"kind": "result"',
     TILES_FILE: b"x,y,size,tissue,p_",
@@ -54,8 +55,8 @@ def write_slide_folder(
             write_geojson(prediction, draft / GEOJSON_FILE, from_bounds_origin=from_bounds_origin)
             write_report(prediction, draft / REPORT_FILE, use_cache=use_cache)
             files = {file.name: sha256(file) for file in draft.iterdir()}
-            stamp = origin.model_copy(update={"files": files}).model_dump_json()
-            write_result(prediction, draft / RESULT_FILE, stamp)
+            recorded = origin.model_copy(update={"files": files}).model_dump_json()
+            write_result(prediction, draft / RESULT_FILE, recorded)
             with locked(out):
                 earlier = stored_result(out, prediction.name)
                 if earlier is None or origin.is_of_same_input(earlier.origin):
@@ -113,7 +114,7 @@ def _was_edited(folder: Path, origin: Origin) -> bool:
 
 
 def asks_the_same(one: Prediction, other: Prediction) -> bool:
-    """Whether two results of a slide are by the same model, and on the same terms."""
+    """Whether two results of a slide share their model, resolution, organ and kind of area."""
 
     def terms(result: Prediction) -> tuple[object, ...]:
         mpp = result.tiling.slide and result.tiling.slide.grid.mpp
@@ -173,12 +174,20 @@ def tie_to_patient(out: Path, name: str, origin: Origin) -> None:
 def write_outputs(prediction: Prediction, out: Path | str, *, patient: str | None = None) -> Path:
     """Write one result as `tira predict` would, and return the slide's folder.
 
-    Its name is numbered if another slide's result has it. A partial result is refused if a fuller
-    one is there. With a `patient`, it counts in `patients.csv`.
+    The folder's tables are brought up to date too.
+
+    Args:
+        prediction: The result. Its name is numbered if another slide's result has it.
+        out: The output folder, which is made if need be.
+        patient: Whose slide it is. With one, the slide also counts in `patients.csv`.
+
+    Raises:
+        TiraError: The result is a sample and a fuller one is there, or a file of your own would
+            be replaced.
     """
     out, slide = Path(out), prediction.tiling.slide
     source = prediction.source or (slide.path if slide else "")
-    origin = Origin(place=place_of(source) if source else "", content=slide.digest if slide else "")
+    origin = Origin.of_source(source, slide)
     with locked(out):
         make_way_for_tables(out, with_patients=bool(patient))
         own = _own_result(prediction.name, origin, out)

@@ -72,7 +72,7 @@ def _glass_color(patches: Pixels) -> Floats:
 
 
 def _fill_level(overview: Overview, glass: Floats) -> int | None:
-    """The black or dark grey that the image is padded with. Unlike ink, it lines the border."""
+    """The grey level of the image's dark padding, if any. Unlike ink, padding lines the border."""
     width, height = overview.whole.width, overview.whole.height
     edges = [Box(0, y, width, 1) for y in (0, height - 1)]
     edges += [Box(x, 0, 1, height) for x in (0, width - 1)]
@@ -107,5 +107,5 @@ def _within(rgb: Pixels, low: int, high: int) -> Flags:
 
 
 def with_rim(padding: Flags) -> Flags:
-    """With the pixels that resampling has blended with it."""
+    """The padding, and the pixels at its edge that resampling has blended with it."""
     return dilated(padding, 5) if padding.any() else padding

@@ -15,7 +15,7 @@ from tira_engine.slides.slide import Box, Edges, Size, Slide, rescaled
 
 
 def corrected(stored: Slide, follows_icc: bool) -> Slide:
-    """The slide itself if it needs no correction, as most do not."""
+    """The slide with square pixels and true colors. Most need neither, and are returned as is."""
     to_srgb = None
     if follows_icc and stored.icc_profile:
         try:
@@ -81,7 +81,7 @@ def _squared(size: Size, aspect: float) -> Size:
 # The tile images of a folder share one profile, and a transform is slow to build.
 @functools.lru_cache(maxsize=4)
 def _transform_to_srgb(icc_profile: bytes) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is sRGB already, so that it costs no time."""
+    """The conversion from a profile to sRGB. None if it is sRGB already, which saves the time."""
     profile = ImageCms.getOpenProfile(BytesIO(icc_profile))
     intent = ImageCms.Intent(ImageCms.getDefaultIntent(profile))
     transform = ImageCms.buildTransform(

@@ -38,7 +38,7 @@ class Density:
 
     @classmethod
     def of(cls, small: Pixels, glass: Floats) -> "Density":
-        """`small` is the tile at `SMALL_PX` a side."""
+        """Measure a tile that has been reduced to `SMALL_PX` a side."""
         channels = np.ascontiguousarray(np.moveaxis(small, -1, 0))
         falling = np.sort(channels.reshape(3, -1), kind="stable")[:, ::-1]
         levels = falling[:, _PERCENTILES * SMALL_PX**2 // 100].T
@@ -57,7 +57,7 @@ class Staining:
 
     @classmethod
     def of(cls, tiles: Sequence[Pixels], glass: Floats) -> "Staining | None":
-        """From a sample of tiles, some of which may be folded or inked. None if none is stained."""
+        """Measure a sample of tiles, some perhaps folded or inked. None if none is stained."""
         every = [Density.of(_small(tile), glass) for tile in tiles]
         stained = [one for one in every if one.levels[_MIDDLE, _GREEN] > _LEAST_STAINED]
         if not stained:
@@ -70,7 +70,7 @@ class Staining:
         return _is_under_film(tile, self.usual.floor)
 
     def is_folded(self, tile: Density) -> bool:
-        """Crowded cells are dark too. But only doubled tissue is darker than a single nucleus."""
+        """Whether a tile holds a fold. Crowded cells are dark, but no darker than a nucleus."""
         own, usual = tile.levels[:, _GREEN], self.usual.levels[:, _GREEN]
         return bool(
             own[_MIDDLE] > _FOLD_MIDDLE * usual[_MIDDLE]
@@ -92,6 +92,6 @@ def _is_under_film(tile: Density, usual_floor: Floats) -> bool:
 
 
 def _is_blood(tile: Density) -> bool:
-    """Red cells have a texture that red light does not show. Nuclei under red ink show in it."""
+    """Whether a red tile is blood, not ink. In red light, blood is flat but inked nuclei show."""
     red, green, _ = tile.levels[_DARK] - tile.levels[_LIGHT]
     return bool(green > _FLAT and red < min(_BLOOD_CONTRAST, _BLOOD_RED_SHARE * green))

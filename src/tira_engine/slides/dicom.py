@@ -16,7 +16,7 @@ _JPEG_2000_START, _CODING_STYLE_MARKER = b"\xff\x4f\xff\x51", b"\xff\x52"
 
 
 def is_dicom(file: Path) -> bool:
-    """By its suffix or, since archives name their files by number alone, by its first bytes."""
+    """Whether a file is DICOM, by its suffix or its first bytes. Archives often give no suffix."""
     suffix = file.suffix.lower()
     if suffix in (".dcm", ".dicom"):
         return not file.is_dir()

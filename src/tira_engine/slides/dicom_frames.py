@@ -54,7 +54,7 @@ def jpeg_2000_frames(file: Path) -> Frames | None:
 
 
 def _spans(opened: BinaryIO, file_bytes: int) -> list[tuple[int, int]]:
-    """OpenSlide reads only files in which each frame is one fragment."""
+    """Where each frame starts and ends. Each is one fragment, or OpenSlide would not read it."""
     import pydicom
 
     _, starts = pydicom.encaps.parse_fragments(opened)

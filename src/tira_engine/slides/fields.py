@@ -42,6 +42,6 @@ def split(rgb: Pixels, across: int) -> list[Pixels]:
 
 
 def joined(tiles: Sequence[Pixels]) -> Pixels:
-    """The field that `split` would give these tiles of."""
+    """Put tiles together into a field: the reverse of `split`."""
     across = math.isqrt(len(tiles))
     return np.vstack([np.hstack(tiles[at : at + across]) for at in range(0, len(tiles), across)])

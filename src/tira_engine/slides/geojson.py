@@ -14,6 +14,7 @@ import shapely
 from shapely.geometry import shape
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.slides.polygons import valid_areas
 
 MAX_GEOJSON_BYTES = 256 * 2**20
@@ -38,7 +39,8 @@ class Area:
 def read_areas(path: Path) -> list[Area]:
     """The objects that enclose an area. There is at least one."""
     if not path.is_file():
-        raise TiraError(f"{path} does not exist or is not a file.")
+        text = f"{path} does not exist or is not a file."
+        raise TiraError(Note("bad_outline", text, name=path.name))
     try:
         features = list(_features(json.loads(_content(path))))
         shapes = valid_areas([_shape(feature["geometry"]) for feature in features], path.name)
@@ -50,13 +52,15 @@ def read_areas(path: Path) -> list[Area]:
         *(ValueError, TypeError, LookupError, AttributeError, RuntimeError, EOFError),
         *(zlib.error, zipfile.BadZipFile, OSError, shapely.errors.ShapelyError),
     ) as error:
-        raise TiraError(
+        text = (
             f"{path.name} is not GeoJSON that can be read ({error}). In QuPath, use "
             "File > Export objects as GeoJSON."
-        ) from error
+        )
+        raise TiraError(Note("bad_outline", text, name=path.name)) from error
     areas = [area for area in areas if shapely.area(area.shape) > 0]
     if not areas:
-        raise TiraError(f"{path.name} holds no areas, only points or lines. Draw a closed shape.")
+        text = f"{path.name} holds no areas, only points or lines. Draw a closed shape."
+        raise TiraError(Note("bad_outline", text, name=path.name))
     return areas
 
 
@@ -89,10 +93,11 @@ def _content(path: Path) -> bytes:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             content = file.read(MAX_GEOJSON_BYTES + 1)
     if len(content) > MAX_GEOJSON_BYTES:
-        raise TiraError(
+        text = (
             f"{path.name} is over {MAX_GEOJSON_BYTES >> 20} MB. Export the annotations alone, "
             "without detections."
         )
+        raise TiraError(Note("over_limit", text, name=path.name, limit=MAX_GEOJSON_BYTES))
     return content
 
 

@@ -15,7 +15,10 @@ _MICRONS_PER_UNIT = {
 
 @dataclass(frozen=True)
 class OmeImage:
-    """`files` names the other files that hold its planes; `is_here` is whether this one has any."""
+    """One image that OME-XML describes.
+
+    `files` names the other files that hold its planes. `is_here` is whether this file has any.
+    """
 
     size: Size
     recorded: RecordedResolution | None

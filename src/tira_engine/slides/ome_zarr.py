@@ -30,7 +30,7 @@ _SAVE_ONE_IMAGE = "Save the slide as one OME-Zarr image of version 0.4 or 0.5, o
 
 @dataclass(frozen=True)
 class _Image:
-    """`scale` is a pixel's width and height, in units that only `recorded` may know."""
+    """One pyramid of a Zarr. `scale` is a pixel's width and height, in the file's own units."""
 
     levels: list[ZarrLevel]
     scale: tuple[float, float]
@@ -72,13 +72,13 @@ def is_zarr(path: Path) -> bool:
 
 
 def zarr_files(folder: Path) -> list[Path]:
-    """Without the hidden files that systems leave, which come and go."""
+    """Every file of a Zarr, but for the hidden ones that operating systems add and remove."""
     found = filter(Path.is_file, folder.rglob("*"))
     return sorted(one for one in found if one.name in METADATA_FILES or one.name[0] != ".")
 
 
 def _attributes(node: Any) -> dict[str, Any]:
-    """Version 0.5 keeps under 'ome' what earlier ones keep at the top."""
+    """A node's OME metadata, which version 0.5 keeps under 'ome' and earlier ones at the top."""
     return dict(node.attrs.get("ome", node.attrs))
 
 

@@ -15,7 +15,15 @@ MAX_SIDE_PX = 1_000_000
 def open_slide(path: Path | str, *, follows_icc: bool = True) -> Slide:
     """Open a whole-slide image, a TIFF, an ordinary picture, an OME-Zarr or a DICOM folder.
 
-    Its pixels come out square, as 8-bit RGB, and in sRGB unless `follows_icc` is off.
+    Its pixels come out square, as 8-bit RGB, and in sRGB unless `follows_icc` is off. Use it in
+    a `with` block, which closes it.
+
+    Args:
+        path: The slide's file or folder.
+        follows_icc: Whether to apply the file's color profile.
+
+    Raises:
+        TiraError: The slide is missing, damaged, too large, or of a format that cannot be read.
     """
     path = named_slide(Path(path))
     _require_content(path)

@@ -64,7 +64,7 @@ def read_overview(
     on_progress: OnProgress = quiet,
     within: Box | None = None,
 ) -> Overview:
-    """The lattice's area. With `within`, in level-0 pixels, blocks outside of it stay white."""
+    """Read a small picture of the tiled area. Blocks outside `within` (level-0 px) stay white."""
     level = slide.level_for(grid.tile_px / cell_px)
     shrink = slide.size.width_px / slide.levels[level].width_px
     step = max(1, min(round(_READ_PX * shrink / grid.tile_px), _BLOCK_PX // cell_px))

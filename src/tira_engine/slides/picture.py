@@ -15,7 +15,7 @@ from tira_engine.slides.slide import Box, Size, Slide, on_white
 class PictureSlide(Slide):
     """A picture, held in memory. Its dpi give the shape of its pixels, but not their size.
 
-    With `content`, that is read and `path` only names it.
+    If `content` is given, it is read from there, and `path` is only its name.
     """
 
     def __init__(self, path: Path, content: IO[bytes] | None = None) -> None:

@@ -7,6 +7,7 @@ import shapely
 
 from tira_engine.core.arrays import Floats
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 # Repairing takes time in step with the crossings, and 5,000 vertices can make millions of them.
 # An outline drawn with an unsteady hand has fewer crossings than vertices, so those come on top.
@@ -25,10 +26,11 @@ def valid_areas(shapes: Sequence[shapely.Geometry], name: str) -> list[shapely.G
     for area in areas[is_broken]:
         allowed -= _crossings(area, allowed)
         if allowed < 0:
-            raise TiraError(
+            text = (
                 f"The outlines of {name} cross themselves over {MAX_CROSSINGS:,} times, so it is "
                 "not clear what they enclose. Their points may be out of order. Draw them again."
             )
+            raise TiraError(Note("bad_outline", text, name=name))
     areas[is_broken] = shapely.make_valid(
         areas[is_broken], method="structure", keep_collapsed=False
     )

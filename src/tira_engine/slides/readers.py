@@ -56,7 +56,7 @@ def _named(suffixes: tuple[str, ...]) -> Callable[[Path], bool]:
 
 
 def _open_by_content(path: Path) -> Slide:
-    """Scanners' formats and plain TIFF use one another's suffixes."""
+    """Choose the library by the file's content: scanners' formats and plain TIFF share suffixes."""
     vendor = openslide.OpenSlide.detect_format(path)
     if vendor is None:
         _refuse_sound_kinds(path)
@@ -67,7 +67,7 @@ def _open_by_content(path: Path) -> Slide:
 
 
 def _refuse_sound_kinds(path: Path) -> None:
-    """Files that OpenSlide does not recognize, though nothing is wrong with them."""
+    """Explain the undamaged files that OpenSlide does not recognize, so none is called damaged."""
     if path.suffix.lower() == ".mrxs" != path.suffix:
         raise unsupported(path, "this suffix in capitals", "Rename it to end in .mrxs.")
     if is_dicom(path) and is_other_kind(path):
@@ -96,12 +96,12 @@ READERS = (
 
 
 def named_slide(path: Path) -> Path:
-    """A file dialog cannot choose a folder, so the file at the top of a Zarr stands for it."""
+    """The slide that a path means. A file dialog names a Zarr folder by its metadata file."""
     return path.parent if path.name in METADATA_FILES else path
 
 
 def reader_of(path: Path) -> Reader:
-    """A file that the user names may be a slide whatever its suffix, so its content decides."""
+    """The first reader that claims a path. If none does, the one that goes by the content."""
     return next((reader for reader in READERS if reader.claims(path)), _TIFF)
 
 

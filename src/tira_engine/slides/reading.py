@@ -10,7 +10,7 @@ SQUARE = (1.0, 1.0)
 
 @dataclass(frozen=True)
 class Reading:
-    """The defaults describe an ordinary slide, about which there is nothing to say."""
+    """How a slide's pixels were read. The defaults describe an ordinary slide, and give no note."""
 
     # The file's pixels per pixel of the square plane that we work on, as (x, y).
     stretch: tuple[float, float] = SQUARE

@@ -8,6 +8,7 @@ import shapely
 
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.slides.geojson import Area, read_areas
 
 # The annotations that we export. The names of our own findings begin with a prefix. The others
@@ -17,8 +18,8 @@ REGION_NAMES = ("Included region", "Excluded region")
 OUTLINE_NAMES = ("Outlined tumor", "Excluded from the tumor")
 # A measurement of the box around a result: 1 if it is of the whole slide, 0 if of a region.
 WHOLE_SLIDE = "whole_slide"
-# QuPath ignores the classes that end in *. This one alone is no rejection: QuPath gives it to
-# regions of interest that hold further annotations, and only leaves it out of its training.
+# A class that ends in * is excluded, since QuPath ignores it. This one is the exception: QuPath
+# gives it to regions of interest, and only leaves those out of its own training.
 REGION_CLASS = "Region*"
 
 _EXCLUDING_NAMES = {"ignore", "ignore*", "exclude", "excluded", "artifact", "artefact"}
@@ -27,13 +28,20 @@ _TUMOR_CLASSES = {"tumor", "tumour"}
 
 @dataclass(frozen=True)
 class Region:
-    """Shapes in level-0 pixels. With nothing to include, all but the excluded is included."""
+    """A part of a slide, as Shapely shapes in level-0 pixels. A tile is in it if its center is.
+
+    Attributes:
+        include: The areas to keep. With none, the whole slide is kept.
+        exclude: The areas to cut out of those.
+        from_bounds_origin: Whether (0, 0) is the corner of the scanned area, as in QuPath, and not
+            that of the whole image. The two differ in MRXS and SCN files.
+        in_file_px: Whether the shapes count the file's own pixels, as QuPath does, even if those
+            are not square.
+    """
 
     include: tuple[shapely.Geometry, ...] = ()
     exclude: tuple[shapely.Geometry, ...] = ()
-    # QuPath measures from the corner of the scanned area, which on MRXS and SCN is not (0, 0).
     from_bounds_origin: bool = False
-    # Whether the shapes count the file's own pixels, as QuPath does, even if those are not square.
     in_file_px: bool = False
 
     def on_plane(
@@ -55,8 +63,8 @@ class Region:
     def is_everything(self) -> bool:
         return not self.include and not self.exclude
 
-    def identity(self) -> object:
-        """The shapes in full, which their `repr` is not."""
+    def as_plain_values(self) -> object:
+        """The shapes as bytes, for a fingerprint."""
         parts = [[shapely.to_wkb(area) for area in areas] for areas in (self.include, self.exclude)]
         return parts, self.from_bounds_origin
 
@@ -91,6 +99,14 @@ def read_region(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
     """Read the annotations of a QuPath export. Those of an ignored class are excluded.
 
     A file that we exported gives the region that its result was scored in, or the whole slide.
+
+    Args:
+        path: A GeoJSON file, in level-0 pixels.
+        from_bounds_origin: Whether QuPath cropped the image to its scanned area, as it does by
+            default.
+
+    Raises:
+        TiraError: The file is missing, is no GeoJSON, or encloses no area.
     """
     areas = read_areas(Path(path))
     marked = [a for a in areas if _is_a_persons(a) and a.name not in OUTLINE_NAMES]
@@ -111,14 +127,22 @@ def read_tumor(path: Path | str, *, from_bounds_origin: bool = True) -> Region:
     """Read a person's outline of the tumor: the annotations of class Tumor, or of no class.
 
     Those of an ignored class are cut out of it.
+
+    Args:
+        path: A GeoJSON file, in level-0 pixels.
+        from_bounds_origin: As for `read_region`.
+
+    Raises:
+        TiraError: The file cannot be read, or has no such annotation.
     """
     areas = [a for a in read_areas(Path(path)) if _is_a_persons(a) and a.name not in REGION_NAMES]
     tumor = tuple(area.shape for area in areas if _is_tumor(area))
     if not tumor:
-        raise TiraError(
+        text = (
             f"{Path(path).name} has no annotation of class Tumor, or of no class, other than "
             "those that TIRA wrote. Outline the tumor, and export it again."
         )
+        raise TiraError(Note("bad_outline", text, name=Path(path).name))
     return Region(tumor, _excluded(areas), from_bounds_origin, in_file_px=True)
 
 
@@ -129,10 +153,11 @@ def _covered_by_result(areas: list[Area], name: str) -> tuple[shapely.Geometry, 
     tiles = [area for area in areas if not area.is_annotation] if all(map(_excludes, found)) else []
     is_partial = any(area.name.startswith(OUR_PARTIAL_PREFIX) for area in areas)
     if is_partial or all(map(_excludes, found + tiles)):
-        raise TiraError(
+        text = (
             f"{name} holds the box around a result of TIRA's, but not the region that it was "
             "scored in. Select or draw the region itself, and export that."
         )
+        raise TiraError(Note("bad_outline", text, name=name))
     return tuple(area.shape for area in found + tiles)
 
 
@@ -145,7 +170,7 @@ def _is_our_box(area: Area) -> bool:
 
 
 def _is_our_finding(area: Area) -> bool:
-    """One that somebody has unlocked, to correct it, is theirs from then on."""
+    """Whether we exported this annotation. One that a person has unlocked counts as theirs."""
     return _is_ours(area) and bool(area.classes) and area.is_locked
 
 

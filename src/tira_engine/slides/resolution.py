@@ -22,7 +22,7 @@ MAX_ASPECT = 8.0
 
 @dataclass(frozen=True)
 class RecordedResolution:
-    """What a file says of itself."""
+    """The microns per pixel that a file records, and in `source`, where in the file."""
 
     mpp_x: float
     mpp_y: float
@@ -46,7 +46,10 @@ class RecordedResolution:
 
 @dataclass(frozen=True)
 class Resolution:
-    """`overridden_mpp` is the file's own believable value, where the user gave another."""
+    """The microns per pixel that we work at, and in `source`, where the value came from.
+
+    `overridden_mpp` is the file's own believable value, where the user gave another.
+    """
 
     mpp: float
     source: str

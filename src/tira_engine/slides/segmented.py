@@ -26,7 +26,7 @@ _BIT_DEPTH_PIXELS = 1_000_000
 
 
 class SegmentedSlide(Slide):
-    """`blank` is the color of a segment that the file does not hold."""
+    """A slide made of stored tiles, strips or chunks. One that is missing has the color `blank`."""
 
     def __init__(
         self, levels: Sequence[StoredLevel], encoding: Encoding, blank: Pixels = WHITE
@@ -52,7 +52,7 @@ class SegmentedSlide(Slide):
         return assemble(box, self._levels[level].segment_shape, partial(self._segment, level))
 
     def _segment(self, level: int, row: int, col: int) -> Pixels:
-        """Threads that read neighboring tiles wait for one another, and decode nothing twice."""
+        """A decoded segment. Threads that want the same one wait, so that it is decoded once."""
         with self._decoding[level][hash((row, col)) % _DECODING_LOCKS]:
             return self._decoded(level, row, col)
 
@@ -92,14 +92,14 @@ class SegmentedSlide(Slide):
 
 
 def _can_stand_for(level: StoredLevel, base: StoredLevel) -> bool:
-    """A level with other planes than the base would be in another focus."""
+    """Whether a level may be read in place of the base. With other planes, its focus differs."""
     is_coarse = base.size.width_px >= _FOCUS_FREE_DOWNSAMPLE * level.size.width_px
     is_alike = (level.dtype, level.channels) == (base.dtype, base.channels)
     return is_alike and (level.planes == base.planes or is_coarse)
 
 
 def _with_checked_bits(encoding: Encoding, level: StoredLevel) -> Encoding:
-    """Some programs state the camera's bit depth, but stretch its values over all 16 bits."""
+    """Drop a stated bit depth that the pixels exceed, as when they were stretched to 16 bits."""
     full_bits, plane = 8 * level.dtype.itemsize, level.planes // 2
     encoding = replace(encoding, bits=min(max(8, encoding.bits), full_bits))
     if encoding.bits < full_bits:

@@ -16,7 +16,10 @@ MAX_PLANES = 256
 
 
 class StoredLevel(ABC):
-    """A segment is a tile, strip or chunk. Planes are focal planes, or other repeats of a scene."""
+    """What a format must provide of one level, for `SegmentedSlide` to read it.
+
+    A segment is a tile, strip or chunk. Planes are focal planes, or other repeats of a scene.
+    """
 
     size: Size
     # Height and width.

@@ -65,7 +65,7 @@ def mask_overview(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> 
 
 
 def find_tissue(slide: Slide, grid: Grid, on_progress: OnProgress = quiet) -> Survey:
-    """Refuses what is not a usable H&E scan."""
+    """Find the tiles that hold tissue, and refuse a slide that is no usable H&E scan."""
     if not all(grid.shape):
         raise NotAssessableError(
             "no_tissue",

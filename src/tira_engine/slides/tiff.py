@@ -25,7 +25,7 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class TiffSlide(SegmentedSlide):
-    """With `content`, that is read and `path` only names it."""
+    """A TIFF file. If `content` is given, it is read from there, and `path` is only its name."""
 
     def __init__(self, path: Path, content: IO[bytes] | None = None) -> None:
         self.path = path
@@ -49,7 +49,7 @@ class TiffSlide(SegmentedSlide):
             self.bounds = bounds
 
     def _largest_series(self) -> int:
-        """The OME-XML of a set of files lists all of their images, and not only this file's."""
+        """The number of this file's largest image. OME-XML also lists those of other files."""
         areas = {
             index: series.keyframe.imagewidth * series.keyframe.imagelength
             for index, series in enumerate(self._tiff.series)
@@ -84,7 +84,7 @@ def tiff_files(path: Path) -> list[Path]:
 
 
 def has_aperio_jpeg_2000(path: Path) -> bool:
-    """Aperio's own kinds, whose color space OpenSlide knows and tifffile may not."""
+    """Whether it uses Aperio's JPEG 2000, whose colors OpenSlide knows and tifffile may not."""
     with tifffile.TiffFile(path) as tiff:
         return tiff.pages.first.compression in _APERIO_JPEG_2000
 

@@ -83,7 +83,7 @@ class TiffLevel(StoredLevel):
         return cast(Samples, samples)
 
     def _decoded(self, page: Page, place: tuple[int, ...]) -> Any:
-        """(depth, height, width, samples)."""
+        """One stored tile, decoded to (depth, height, width, samples)."""
         index = int(np.ravel_multi_index(place, self._tables[page].shape[1:]))
         try:
             data = self._sound_bytes(page, place)
@@ -171,9 +171,9 @@ def _pictures(path: Path, series: tifffile.TiffPageSeries) -> list[list[Page]]:
 
 
 def _require_sound_jpeg(data: bytes, tables: bytes | None) -> None:
-    """tifffile's decoder fills a corrupt tile with grey and says nothing, so another looks first.
+    """Check a JPEG tile with a second decoder, since tifffile's silently fills damage with grey.
 
-    That one knows fewer kinds of JPEG, so only its word on corruption counts.
+    The second one knows fewer kinds of JPEG, so its errors count only if they report corruption.
     """
     whole = tables[:-2] + data[2:] if tables else data
     try:

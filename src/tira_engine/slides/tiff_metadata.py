@@ -19,7 +19,7 @@ _MICRONS_PER_IMAGEJ_UNIT = {
 
 
 class TiffMetadata:
-    """Of the image that starts with `page`, and is this `series` of the file."""
+    """The metadata of the image that starts with `page`, and is number `series` in the file."""
 
     def __init__(self, page: tifffile.TiffPage, series: int = 0) -> None:
         self._page, self._imagej = page, page.parent.imagej_metadata or {}
@@ -31,7 +31,7 @@ class TiffMetadata:
         self._ome: OmeImage | None = next((one for one in likely if one.size == size), None)
 
     def resolution(self) -> RecordedResolution | None:
-        """A description goes before the tags, which then serve as a second opinion."""
+        """The description's resolution, with the tags as a second opinion; or else the tags'."""
         ome, tagged = self._ome, self._tagged()
         described, power = (ome.recorded, ome.objective_power) if ome else self._aperio()
         if described is None:

@@ -10,7 +10,7 @@ _BIO_FORMATS = (
     "Convert it to OME-TIFF in QuPath (File > Export images > OME-TIFF, at downsample 1), or to "
     "OME-Zarr with bioformats2raw."
 )
-_VIPS = "Convert it to a tiled TIFF (vips tiffsave IN OUT.tif --tile --pyramid)."
+_VIPS = 'Convert it to a tiled TIFF (vips copy IN "OUT.tif[tile,pyramid]").'
 _UNZIP = "Unzip it, and choose the folder."
 # The format's name and the way to convert it, by the end of a file's name.
 _FORMATS = {

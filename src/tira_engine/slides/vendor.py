@@ -79,7 +79,7 @@ class AperioSlide(VendorSlide):
         except BaseException:
             self._as_tiff.close()
             raise
-        # One verdict on an SVS, whichever reader its compression needs.
+        # So that an SVS gets the same resolution, whichever reader its compression needs.
         self.recorded = self._as_tiff.recorded
 
     def read(self, level: int, box: Box) -> Pixels:
@@ -111,7 +111,7 @@ class DicomSlide(VendorSlide):
 
 
 def open_vendor_slide(path: Path, vendor: str) -> Slide:
-    """OpenSlide knows most formats only in part, and refuses sound files of the other kinds."""
+    """Open a file with OpenSlide, and tell a damaged one from a variant that it cannot read."""
     try:
         return DicomSlide(path) if vendor == "dicom" else VendorSlide(path)
     except openslide.OpenSlideError as error:

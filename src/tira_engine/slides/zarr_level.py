@@ -24,7 +24,7 @@ _MAX_CHUNKS = 50_000_000
 
 
 class ZarrLevel(StoredLevel):
-    """`axes` holds 'x', 'y' and perhaps 'c'. All other axes run over planes."""
+    """One array of a Zarr. `axes` holds 'x', 'y' and perhaps 'c'. All others run over planes."""
 
     def __init__(self, path: Path, array: "zarr.Array[Any]", axes: Sequence[str]) -> None:
         self._path, self._array, self._axes = path, array, axes
@@ -73,7 +73,7 @@ class ZarrLevel(StoredLevel):
         return np.ascontiguousarray(samples)
 
     def _require_every_channel(self, samples: Samples) -> None:
-        """Zarr reads a lost file as zeros, which would give its part of the slide other colors."""
+        """Refuse a chunk that lacks a channel. Zarr reads a lost file as zeros, which tints it."""
         some = samples[::4, ::4, :3]
         # Under brightfield, a channel that is lit all over is never beside one that is black.
         if not self.fill and some.all(axis=(0, 1)).any() and not samples[..., :3].any((0, 1)).all():

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.storage.files import cache_dir, choices_dir, sha256, writing
 from tira_engine.storage.fingerprint import file_state, fingerprint, work_fingerprint
 
@@ -45,7 +46,7 @@ class CacheEntry:
                     yield dict(part)
 
     def add(self, **arrays: Any) -> None:
-        """Those that are None are left out."""
+        """Store these arrays as one more part. Those that are None are left out."""
         if self._folder is None:
             return
         buffer = BytesIO()
@@ -60,7 +61,7 @@ def _part_name(content: bytes) -> str:
 
 
 def _whole_content(path: Path) -> bytes | None:
-    """A damaged part is deleted. Another run may also be pruning it."""
+    """A part's bytes. None if another run has pruned it, or if it is damaged and so is deleted."""
     with suppress(OSError):
         content = path.read_bytes()
         if path.name == _part_name(content):
@@ -70,7 +71,7 @@ def _whole_content(path: Path) -> bytes | None:
 
 
 def content_digest(files: Sequence[Path], *, remember: bool) -> str:
-    """A hash of the files' bytes, worked out again only when one of them has been touched."""
+    """A fingerprint of the files' bytes. They are read again only if one has been touched."""
     return fingerprint(_remembered_hashes(files, remember))
 
 
@@ -79,7 +80,7 @@ def remembered_sha256(path: Path, remember: bool = True) -> str:
 
 
 def _remembered_hashes(files: Sequence[Path], remember: bool) -> tuple[str, ...]:
-    """One entry serves all the files, of which a Zarr may have 100,000."""
+    """Each file's SHA-256. They share one cache entry, since a Zarr may have 100,000 files."""
     states = tuple((str(path.resolve()), *file_state(path)) for path in files)
     entry = CacheEntry("digests", states, enabled=remember)
     for part in entry.parts():
@@ -91,7 +92,7 @@ def _remembered_hashes(files: Sequence[Path], remember: bool) -> tuple[str, ...]
 
 @functools.lru_cache(maxsize=8)
 def _hashes_in_state(files: tuple[Path, ...], states: object) -> tuple[str, ...]:
-    """One prediction asks several times, also when nothing may be kept on disk."""
+    """Remembered in memory too: one prediction asks several times, even with the cache off."""
     return tuple(map(sha256, files))
 
 
@@ -100,7 +101,8 @@ def limit_bytes() -> int:
     try:
         return int(float(given) * 1e9)
     except (ValueError, OverflowError) as error:
-        raise TiraError(f"TIRA_CACHE_GB must be a number, such as 10; not '{given}'.") from error
+        text = f"TIRA_CACHE_GB must be a number, such as 10; not '{given}'."
+        raise TiraError(Note("bad_option", text, option="TIRA_CACHE_GB")) from error
 
 
 def size_bytes() -> int:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -13,10 +13,13 @@ import numpy as np
 
 from tira_engine.core.arrays import MAX_TILES
 from tira_engine.core.errors import DamagedFileError, TiraError
+from tira_engine.core.notes import Note
 from tira_engine.storage.files import writing
 from tira_engine.storage.hdf5_trial import require_safe_to_open
 
 HEADER = "tira"
+# The header's key for `runs.origin.Origin`, as stored files spell it.
+ORIGIN = "stamp"
 MAX_ARRAY_BYTES = 16 * 2**30
 _MOST_COMPRESSED = 100
 # How a file begins whose structure is under checksums, as ours is.
@@ -53,14 +56,15 @@ def write_container(
 def opened(path: Path, kind: Kind) -> Iterator[h5py.File]:
     """An HDF5 file, with whatever goes wrong while reading it reported under its name."""
     if not path.is_file():
-        raise TiraError(f"{path} does not exist.")
+        raise TiraError(Note("unreadable", f"{path} does not exist.", name=path.name))
     try:
         if not _guards_itself(path):
             require_safe_to_open(path)
         with h5py.File(path, "r", locking=False) as file:
             yield file
     except ChildProcessError as error:
-        raise TiraError(f"{path.name} cannot be checked: {error}. Reinstall TIRA.") from error
+        text = f"{path.name} cannot be checked: {error}. Reinstall TIRA."
+        raise TiraError(Note("unreadable", text, name=path.name)) from error
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
         cause = str(error).splitlines()[0]
         raise DamagedFileError(
@@ -82,20 +86,19 @@ def read_header(file: h5py.File, kind: Kind) -> dict[str, Any]:
     name = Path(file.filename).name
     header: dict[str, Any] = json.loads(file.attrs[HEADER])
     if header["kind"] != kind.name:
-        raise TiraError(f"{name} is a {header['kind']} file, not a {kind.name} file.")
+        text = f"{name} is a {header['kind']} file, not a {kind.name} file."
+        raise TiraError(Note("unreadable", text, name=name))
     if header["format_version"] > kind.format_version:
-        raise TiraError(f"{name} was written by a newer napari-tira. Upgrade to open it.")
+        text = f"{name} was written by a newer napari-tira. Upgrade to open it."
+        raise TiraError(Note("newer_format", text, name=name))
     return header
 
 
-def stamp_of(path: Path) -> str | None:
-    """What a batch recorded of the work that made a file, if it is whole and has that."""
-    try:
-        with opened(path, Kind("TIRA", 0)) as file:
-            stamp: str | None = json.loads(file.attrs[HEADER]).get("stamp")
-    except TiraError:
-        return None
-    return stamp
+def stored_origin(path: Path) -> str:
+    """A run's record of where a file came from. Empty if the file is damaged or has none."""
+    with suppress(TiraError), opened(path, Kind("TIRA", 0)) as file:
+        return str(json.loads(file.attrs[HEADER]).get(ORIGIN) or "")
+    return ""
 
 
 def read_array(file: h5py.File, key: str) -> Any:
@@ -123,7 +126,7 @@ def read_array(file: h5py.File, key: str) -> Any:
 
 
 def _checksummed_array(dataset: h5py.Dataset, key: str) -> Any:
-    """Each chunk has a checksum, but the index of the chunks has none, so it is checked here."""
+    """Read an array and check the index of its chunks, which has no checksum as the chunks do."""
     broken = ValueError(f"the index of its '{key}' is broken")
     chunks: list[Any] = []
     dataset.id.chunk_iter(chunks.append)

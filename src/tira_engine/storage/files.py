@@ -14,6 +14,7 @@ import platformdirs
 import psutil
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 # A draft names its machine and process, so that no other run takes it for abandoned.
 _DRAFT_PREFIX = f".tira-{zlib.crc32(platform.node().encode()):08x}-"
@@ -36,7 +37,10 @@ def data_dir() -> Path:
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    """A hidden path beside `path`, which is gone afterwards, or after a kill at the next write."""
+    """A hidden temporary path beside `path`, which is deleted afterwards.
+
+    If the process is killed first, the next write to that folder deletes it.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     for left in path.parent.glob(f"{_DRAFT_PREFIX}*.part"):
         if not psutil.pid_exists(int(left.name.split("-")[2])):
@@ -63,7 +67,7 @@ def writing(path: Path) -> Iterator[Path]:
     """A path to write a file or folder at, which becomes `path` only on success."""
     with draft_of(path) as draft:
         yield draft
-        # Or a power cut could leave the name without the content.
+        # Flush first, or a power cut could leave an empty file under the new name.
         for written in draft.iterdir() if draft.is_dir() else [draft]:
             with written.open("r+b") as file:
                 os.fsync(file.fileno())
@@ -80,7 +84,8 @@ def write_text(path: Path, text: str) -> None:
 def require_unused(folder: Path) -> None:
     """Refuse to put a model where something already is."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise TiraError(f"{folder} already exists and is not empty. Choose another --out.")
+        text = f"{folder} already exists and is not empty. Choose another folder."
+        raise TiraError(Note("folder_in_use", text, name=folder.name))
 
 
 def sizes_and_dates(files: Iterable[Path]) -> list[tuple[int, int]]:

@@ -18,6 +18,7 @@ _HEAD_BYTES = 2**20
 
 
 def bookkeeping(folder: Path) -> Path:
+    """The hidden subfolder of an output folder."""
     return folder / ".tira"
 
 

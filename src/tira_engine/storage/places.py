@@ -5,13 +5,13 @@ Result and feature files must find their slide again, so they get a code for its
 this user's list of places turns back into a path.
 """
 
-import hashlib
 import os
 import re
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 from tira_engine.storage.files import data_dir, writing
+from tira_engine.storage.fingerprint import fingerprint
 
 _CODED = re.compile(r"(place-[0-9a-f]{24})/([^/]*)")
 _PATH_START = re.compile(r"""(?<![^\s'"(\[=])(?:/|[A-Za-z]:[\\/]|\\\\)(?=\S)""")
@@ -21,7 +21,7 @@ _FOLDERS_WITHOUT_SPACES = re.compile(r"(?:[^\s\\/]*[\\/])*")
 
 def place_code(path: Path | str) -> str:
     """Tells one path from another, without saying what either is."""
-    return f"place-{hashlib.sha256(os.fsencode(path)).hexdigest()[:24]}"
+    return f"place-{fingerprint(os.fsencode(path))[:24]}"
 
 
 def coded(path: str) -> str:
