@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 from helpers import STAND_IN, read_csv, tira, write_tiff
 
 from tira_engine import Cluster, TiraError, read_bag
+from tira_engine.cli.advice import advised
 from tira_engine.encoders.registry import ENCODERS
 from tira_engine.runs.cluster import run_each, worker_environments
 from tira_engine.slides.tiles import TileReader
@@ -181,5 +182,7 @@ def test_the_two_ways_exclude_each_other():
 def test_a_scheduler_file_without_an_address_is_refused_at_once(tmp_path, content):
     if content is not None:
         (tmp_path / "typo.json").write_text(content)
-    with pytest.raises(TiraError, match="Check --scheduler"):
-        list(run_each(abs, [1], Cluster(scheduler=str(tmp_path / "typo.json"))))
+    with pytest.raises(TiraError, match=r"typo\.json") as refused:
+        list(run_each(abs, [1], Cluster(scheduler=tmp_path / "typo.json")))
+    assert "--scheduler" in advised(refused.value)
+    assert "--" not in str(refused.value).replace(str(tmp_path), "")

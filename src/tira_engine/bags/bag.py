@@ -6,7 +6,7 @@ import numpy as np
 
 from tira_engine.bags import arrays
 from tira_engine.core.arrays import Flags, Floats, Ints
-from tira_engine.core.html import fact_table
+from tira_engine.core.notebook import html_table
 from tira_engine.encoders.recipe import UNKNOWN, Recipe
 from tira_engine.encoders.registry import tiles_across
 from tira_engine.slides.fields import fields_of
@@ -121,7 +121,7 @@ class Tiling:
         return f"<Tiling {'; '.join(f'{key}: {text}' for key, text in self.facts().items())}>"
 
     def _repr_html_(self) -> str:
-        return fact_table("Tiling", self.facts())
+        return html_table("Tiling", self.facts().items())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -164,6 +164,7 @@ class Bag:
         """Make the bag of one slide from features that you already have.
 
         The arrays are copied. The rows keep your order, and so do those of a result's tile table.
+        A TransMIL model, alone, depends on that order: give it the tiles row by row.
 
         Args:
             features: (N, width), one row a tile: a NumPy array or torch tensor of any float type.
@@ -204,7 +205,7 @@ class Bag:
             "read from": self.layout and f"a {self.layout} file",
             "cannot be scored": self.refusal,
         }
-        return fact_table(f"Bag {self.name}", {key: fact for key, fact in facts.items() if fact})
+        return html_table(f"Bag {self.name}", ((key, str(v)) for key, v in facts.items() if v))
 
     def area_mm2(self, tiles: Flags) -> float:
         """The area of the tiles that these (N,) flags mark. A sample is scaled to the whole."""

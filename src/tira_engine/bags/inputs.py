@@ -8,12 +8,11 @@ from pathlib import Path
 
 from tira_engine.bags.bag import Bag
 from tira_engine.bags.feature_file import FEATURE_SUFFIXES, read_bag
-from tira_engine.bags.foreign import STAMP_1
 from tira_engine.bags.from_slide import embed_slide
 from tira_engine.bags.from_tiles import embed_tile_images
 from tira_engine.bags.item import Input
 from tira_engine.bags.options import EmbedOptions
-from tira_engine.bags.placement import in_pixels, place_on_slide
+from tira_engine.bags.placement import place_on_slide
 from tira_engine.bags.search import Search
 from tira_engine.bags.subset import restrict
 from tira_engine.core.errors import TiraError
@@ -164,6 +163,4 @@ def stored_bag(item: Input, options: EmbedOptions) -> Bag:
     bag = replace(read_bag(item.path, options.stated), name=item.name)
     if item.slide is not None:
         bag = place_on_slide(bag, item.slide, options)
-    elif options.mpp and bag.layout != STAMP_1:
-        bag = in_pixels(bag, options.mpp)
     return restrict(bag, options)

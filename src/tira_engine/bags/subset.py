@@ -6,7 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from tira_engine.bags.bag import Bag
+from tira_engine.bags.foreign import STAMP_1
 from tira_engine.bags.options import EmbedOptions
+from tira_engine.bags.placement import in_pixels
 from tira_engine.core.arrays import Flags, Ints
 from tira_engine.core.errors import NotAssessableError, TiraError
 from tira_engine.core.notes import Note
@@ -28,6 +30,8 @@ def restrict(bag: Bag, options: EmbedOptions) -> Bag:
     if options.precision == "exact" and bag.precision not in ("fp32", UNKNOWN):
         text = f"{bag.name} was embedded in {bag.precision}. Embed it again in exact precision."
         raise TiraError(Note("other_recipe", text, name=bag.name, precision=bag.precision))
+    if options.mpp and bag.layout != STAMP_1:
+        bag = in_pixels(bag, options.mpp)
     if options.region is not None:
         bag = _within(bag, options.region)
     tiling = bag.tiling

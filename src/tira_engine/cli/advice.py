@@ -36,6 +36,9 @@ def _for_label_column(note: Note) -> str:
 # By the note's code. Braces in a sentence are filled in from the note's values.
 ADVICE: dict[str, str | Callable[[Note], str]] = {
     # Slides, bags and encoders
+    "no_slide_for_features": "Check --slides.",
+    "several_slides_for_features": "Name it with --slides.",
+    "tile_images": "For that, add --tile-folders.",
     "unknown_resolution": "Give them with --mpp.",
     "unstated_recipe": _for_unstated_recipe,
     # Prediction
@@ -45,6 +48,9 @@ ADVICE: dict[str, str | Callable[[Note], str]] = {
     "tissue_microarray": "Give a core's outline with --region FILE.geojson.",
     "wrong_scale": "Give them with --mpp.",
     # Runs and storage
+    "folder_in_use": "Name it with --out.",
+    "no_scheduler": "It is named by --scheduler.",
+    "workers_or_scheduler": "Use --workers or --scheduler.",
     # Labels, scores and studies
     "label_column_ambiguous": _for_label_column,
     "label_column_missing": _for_label_column,

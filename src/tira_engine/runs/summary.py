@@ -7,19 +7,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tira_engine.core.names import folder_key
-from tira_engine.export.descriptor_table import DESCRIPTORS_FILE, descriptor_row
-from tira_engine.export.score_table import SCORES_FILE, Row, score_row, write_rows
-from tira_engine.prediction.result import ModelInfo, Prediction, Status
+from tira_engine.export.descriptor_table import DESCRIPTOR_COLUMNS, DESCRIPTORS_FILE, descriptor_row
+from tira_engine.export.score_table import (
+    SCORES_FILE,
+    Row,
+    score_columns,
+    score_row,
+    tasks_in,
+    tasks_of,
+    write_rows,
+)
 from tira_engine.runs.contents import Stored, read_failures, stored_results
 from tira_engine.runs.patient_table import PATIENTS_FILE, patient_rows
 from tira_engine.storage.files import draft_of
 from tira_engine.storage.own_files import claim, csv_rows, is_claimed, make_way
 from tira_engine.tables.table import read_table
 
-_BLANK = Prediction("", Status.OK, ModelInfo("", "", ()))
-_COLUMNS = {SCORES_FILE: list(score_row(_BLANK)), DESCRIPTORS_FILE: list(descriptor_row(_BLANK))}
-# Every release has begun its tables with the same columns, up to this many.
-_LASTING_COLUMNS = 9
+# Every release has begun `descriptors.csv` with the same columns, up to this many.
+_LASTING_DESCRIPTOR_COLUMNS = 9
 
 
 def listed_in(out: Path) -> dict[str, Stored]:
@@ -31,27 +36,47 @@ def listed_in(out: Path) -> dict[str, Stored]:
 
 def make_way_for_tables(out: Path, *, with_patients: bool) -> None:
     """Refuse a folder in which the user has a table of their own under one of these names."""
-    for name in (DESCRIPTORS_FILE, SCORES_FILE):
-        make_way(out / name, _looks_ours)
+    make_way(out / DESCRIPTORS_FILE, _looks_like_our_descriptors)
+    make_way(out / SCORES_FILE, _looks_like_our_scores)
     if with_patients:
         make_way(out / PATIENTS_FILE, _looks_like_our_patients)
 
 
-def _looks_ours(path: Path) -> bool:
-    """Whether it has our columns alone, and no numbers that the folder could not give again."""
+def _header(path: Path) -> list[str]:
+    return next(iter(csv_rows(path)), [])
+
+
+def _looks_like_our_scores(path: Path) -> bool:
+    tasks = tasks_in(_header(path))
+    ours = score_columns(tasks)
+    # Every release has begun the table with the same columns, up to the notes.
+    return bool(tasks) and _can_be_remade(path, ours, ours.index("notes") + 1, tasks)
+
+
+def _looks_like_our_descriptors(path: Path) -> bool:
+    ours = list(DESCRIPTOR_COLUMNS)
+    return _can_be_remade(path, ours, _LASTING_DESCRIPTOR_COLUMNS, ours[2:3])
+
+
+def _looks_like_our_patients(path: Path) -> bool:
+    header = _header(path)
+    return set(header) == {"slides", *score_columns(tasks_in(header))}
+
+
+def _can_be_remade(path: Path, ours: list[str], lasting: int, numbers: Sequence[str]) -> bool:
+    """Whether replacing a table would lose nothing.
+
+    It must have only `ours` as columns, and begin with the first `lasting` of them. Each slide that
+    has a value under `numbers` must still have its result in the folder.
+    """
     header, *rows = csv_rows(path) or [[]]
-    ours = _COLUMNS[path.name]
-    if header[:_LASTING_COLUMNS] != ours[:_LASTING_COLUMNS] or set(header) - {*ours, "patient"}:
+    if header[:lasting] != ours[:lasting] or set(header) - {*ours, "patient"}:
         return False
     if not rows:
         return True
     cells = read_table(path, ours).cells
-    with_numbers = cells["slide"][cells[ours[2]] != ""]
+    with_numbers = cells["slide"][(cells[list(numbers)] != "").any(axis=1)]
     return set(map(folder_key, with_numbers)) <= set(listed_in(path.parent))
-
-
-def _looks_like_our_patients(path: Path) -> bool:
-    return set(next(iter(csv_rows(path)), [])) == {"slides", *_COLUMNS[SCORES_FILE]}
 
 
 def write_tables(out: Path, first: Sequence[str] = (), without: str | None = None) -> None:
@@ -66,10 +91,11 @@ def write_tables(out: Path, first: Sequence[str] = (), without: str | None = Non
     entries = [listed[key] for key in keys if key in listed and key != left_out]
     patients = patient_rows(entries)
     make_way_for_tables(out, with_patients=bool(patients))
-    # Readers take each row of a table with this column to name a patient.
+    # A descriptor table with a patient column is read by patient, so every row must have one.
     are_all_tied = all(entry.origin.patient for entry in entries)
+    tasks = tasks_of(entry.result for entry in entries)
     tables = {
-        SCORES_FILE: [_score_row(entry) for entry in entries],
+        SCORES_FILE: [_score_row(entry, tasks) for entry in entries],
         DESCRIPTORS_FILE: [_descriptor_row(entry, are_all_tied) for entry in entries],
         PATIENTS_FILE: patients,
     }
@@ -77,8 +103,8 @@ def write_tables(out: Path, first: Sequence[str] = (), without: str | None = Non
         _write_own(rows, out / name)
 
 
-def _score_row(entry: Stored) -> Row:
-    row = score_row(entry.result) | {"patient": entry.origin.patient}
+def _score_row(entry: Stored, tasks: Sequence[str]) -> Row:
+    row = score_row(entry.result, tasks) | {"patient": entry.origin.patient}
     return row | ({"trained_on": 1} if entry.origin.is_training_patient else {})
 
 
@@ -88,6 +114,7 @@ def _descriptor_row(entry: Stored, with_patient: bool) -> Row:
 
 
 def _write_own(rows: list[Row], path: Path) -> None:
+    """Write a table and record it as ours. With no rows, delete it."""
     if not rows:
         if is_claimed(path) or path.name != PATIENTS_FILE:
             path.unlink(missing_ok=True)

@@ -26,7 +26,7 @@ _EXCLUDING_NAMES = {"ignore", "ignore*", "exclude", "excluded", "artifact", "art
 _TUMOR_CLASSES = {"tumor", "tumour"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Region:
     """A part of a slide, as Shapely shapes in level-0 pixels. A tile is in it if its center is.
 
@@ -43,6 +43,9 @@ class Region:
     exclude: tuple[shapely.Geometry, ...] = ()
     from_bounds_origin: bool = False
     in_file_px: bool = False
+
+    def __repr__(self) -> str:
+        return f"<Region: {len(self.include)} included and {len(self.exclude)} excluded shapes>"
 
     def on_plane(
         self, bounds_origin_px: tuple[int, int], stretch: tuple[float, float] = (1.0, 1.0)

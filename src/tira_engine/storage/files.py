@@ -6,7 +6,7 @@ import platform
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -86,10 +86,6 @@ def require_unused(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         text = f"{folder} already exists and is not empty. Choose another folder."
         raise TiraError(Note("folder_in_use", text, name=folder.name))
-
-
-def sizes_and_dates(files: Iterable[Path]) -> list[tuple[int, int]]:
-    return [(stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files)]
 
 
 def sha256(path: Path) -> str:
