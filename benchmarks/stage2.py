@@ -16,6 +16,7 @@ from tira_engine import TrainSettings
 from tira_engine.cohorts.labels import Patient
 from tira_engine.core.devices import best_device
 from tira_engine.core.progress import quiet
+from tira_engine.core.tasks import DEFAULT_TASKS
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.tira import TiraNetwork
 from tira_engine.training.stage2 import assign_folds, fit_fold, score_patients
@@ -23,12 +24,14 @@ from tira_engine.training.store import BagStore, PooledTiles
 
 # The fewest that the paper's patience of 15 allows.
 _EPOCHS = 16
-_PATIENTS = [Patient(str(number), number % 2 == 0, number % 2 == 0) for number in range(10)]
+_PATIENTS = [
+    Patient(str(number), dict.fromkeys(DEFAULT_TASKS, number % 2 == 0)) for number in range(10)
+]
 
 
 def plain_epoch(bags: dict, adapter: Adapter, training: list, validation: list) -> None:
     device = best_device()
-    net, adapter = TiraNetwork(1536).to(device), adapter.to(device)
+    net, adapter = TiraNetwork(1536, 2).to(device), adapter.to(device)
     optimizer = torch.optim.Adam(net.parameters(), 1e-4, weight_decay=1e-4)
 
     def logits(patient: Patient) -> torch.Tensor:
@@ -42,7 +45,7 @@ def plain_epoch(bags: dict, adapter: Adapter, training: list, validation: list) 
 
     for patient in training:
         optimizer.zero_grad()
-        wanted = torch.full((2,), float(patient.msi), device=device)
+        wanted = torch.full((2,), float(patient.label("msi")), device=device)
         nn.functional.binary_cross_entropy_with_logits(logits(patient), wanted).backward()
         optimizer.step()
     with torch.no_grad():
@@ -56,12 +59,14 @@ def ours(bags: dict, adapter: Adapter, splits: list, settings: TrainSettings) ->
         for patient, features in bags.items():
             store.add(patient.id, PooledTiles(features[None], np.arange(len(features))))
         for training, validation in splits:
-            network = fit_fold(TiraNetwork(1536), store, training, validation, settings, "", quiet)
+            network, _ = fit_fold(
+                TiraNetwork(1536, 2), store, training, validation, settings, "", quiet
+            )
             score_patients(network, store, validation)
 
 
 def main(slides: Path, work: Path) -> None:
-    rng, settings = np.random.default_rng(0), TrainSettings(epochs=_EPOCHS)
+    rng, settings = np.random.default_rng(0), TrainSettings(epochs=_EPOCHS, tasks=DEFAULT_TASKS)
     bags = {patient: rng.standard_normal((8000, 1536), np.float32) for patient in _PATIENTS}
     adapter, folds = Adapter(1536, 12).requires_grad_(False), assign_folds(_PATIENTS, settings)
     listed = np.array(_PATIENTS)

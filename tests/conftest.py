@@ -9,6 +9,7 @@ from helpers import STAND_IN, TILE_PX, bag_of, stand_in_encoder, write_tiff
 from napari_tira.demo import synthetic
 from tira_engine import (
     EmbedOptions,
+    LabelOptions,
     TrainingData,
     TrainSettings,
     embed,
@@ -17,9 +18,11 @@ from tira_engine import (
     train,
     write_bag,
 )
+from tira_engine.core.tissue import DEFAULT_TISSUES, TissueClass, TissueSet
 from tira_engine.encoders import runtime
 from tira_engine.encoders.registry import DEFAULT_ENCODER, ENCODERS
 from tira_engine.models.folder import load_model, save_tissue_model
+from tira_engine.models.tissue_classifier import TissueClassifier
 from tira_engine.training.examples import Examples
 from tira_engine.training.tissue import fit_tissue
 
@@ -132,7 +135,7 @@ def cohort_dir(class_features, slide_bag, tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("cohort"), np.random.default_rng(0)
     spread = slide_bag.features.std(axis=0)
     signal = 0.5 * spread * rng.choice([-1, 1], len(spread))
-    lines = ["patient,cohort,msi,tmb"]
+    lines = ["patient,cohort,msi,tmb,braf"]
     for number in range(40):
         is_high = number % 3 == 0
         counts = {"TUM": 25, "STR": rng.integers(6, 25), "LYM": rng.integers(1, 25)}
@@ -143,7 +146,7 @@ def cohort_dir(class_features, slide_bag, tmp_path_factory):
         write_bag(bag_of(features, slide_bag.recipe), folder / f"P{number:02}.h5")
         tmb = "" if number % 7 == 0 else 30 if is_high else 2.5
         cohort = "READ" if number % 4 == 1 else "COAD"
-        lines.append(f"P{number:02},{cohort},{'MSI-H' if is_high else 'MSS'},{tmb}")
+        lines.append(f"P{number:02},{cohort},{'MSI-H' if is_high else 'MSS'},{tmb},{int(is_high)}")
     (folder / "labels.csv").write_text("\n".join(lines))
     return folder
 
@@ -159,7 +162,7 @@ def model_files(training_data, tmp_path_factory):
     settings = TrainSettings(
         pooled_tissue=("TUM",), standardize=True, stage1_epochs=10, epochs=4, patience=0
     )
-    train(training_data, folder, settings)
+    train(training_data, folder, settings, plots=False)
     return folder
 
 
@@ -172,6 +175,37 @@ def model_dir(model_files, encoder):
 @pytest.fixture
 def model(model_dir):
     return load_model(model_dir)
+
+
+@pytest.fixture(scope="session")
+def four_tissues(tissue):
+    """The same classifier, cut down to TUM, STR, LYM and a class NEC that it never finds."""
+    rows = DEFAULT_TISSUES.indices("TUM", "STR", "LYM", "DEB")
+    usual = [DEFAULT_TISSUES.classes[row] for row in rows[:3]]
+    tissues = TissueSet((*usual, TissueClass("NEC", "Necrosis", "#444444")))
+    state = tissue.classifier.state_dict()
+    classifier = TissueClassifier(tissue.recipe.width, 4).eval().requires_grad_(False)
+    classifier.load_state_dict({k: v[rows] if "layers.3" in k else v for k, v in state.items()})
+    tiles = {code: tissue.card.tiles.get(code, 0) for code in tissues.codes}
+    card = tissue.card.model_copy(update={"classes": tissues.classes, "tiles": tiles})
+    return replace(tissue, card=card, classifier=classifier)
+
+
+@pytest.fixture(scope="session")
+def braf_model_files(cohort_dir, four_tissues, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models") / "braf"
+    labels = read_labels(cohort_dir / "labels.csv", LabelOptions(tasks=["BRAF"]))
+    quick = {"folds": 2, "stage1_epochs": 2, "epochs": 4, "patience": 0, "reference": "none"}
+    settings = TrainSettings(pooled_tissue="TUM", standardize=True, **quick)
+    data = TrainingData(gather_cohort(cohort_dir, labels), four_tissues, organs="colorectal")
+    train(data, folder, settings, plots=False)
+    return folder
+
+
+@pytest.fixture
+def braf_model_dir(braf_model_files, encoder):
+    """A model of one task, BRAF, and four tissue classes. It pools tumor tiles."""
+    return braf_model_files
 
 
 @pytest.fixture(scope="session")

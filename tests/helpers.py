@@ -16,10 +16,11 @@ from typer.testing import CliRunner
 
 from napari_tira.cli import app
 from tira_engine.bags.bag import Bag, Tiling
-from tira_engine.core.tissue import CODES
+from tira_engine.core.tissue import DEFAULT_TISSUES
 from tira_engine.encoders.augment import EOSIN, HEMATOXYLIN
 from tira_engine.encoders.registry import EncoderSpec, WeightFile
 from tira_engine.storage.files import sha256
+from tira_engine.training import ensemble
 
 TILE_PX = 224
 STAND_IN = "stand-in"
@@ -28,6 +29,11 @@ TINY_VIT = {"depth": 1, "embed_dim": 24, "num_heads": 2}
 
 def tira(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments])
+
+
+def train(*arguments, **options):
+    """Training without its two plots, which take longer than a test's tiny model."""
+    return ensemble.train(*arguments, plots=False, **options)
 
 
 def unpacked(name, folder):
@@ -172,7 +178,7 @@ def bag_of(features, recipe, name="bag", xy_px=None):
 
 
 def one_hot(codes):
-    return np.eye(len(CODES))[[CODES.index(code) for code in codes]]
+    return np.eye(len(DEFAULT_TISSUES))[[DEFAULT_TISSUES.index(code) for code in codes]]
 
 
 def predict_targets(adapter, mean_features):

@@ -13,7 +13,6 @@ from scipy.special import logit
 from napari_tira.demo.synthetic import write_slide
 from tira_engine import load_model, predict, read_bag, read_labels, score_bag
 from tira_engine.bags.subset import take
-from tira_engine.core.tasks import TASKS
 from tira_engine.encoders.augment import restain
 from tira_engine.evaluation.metrics import auroc
 from tira_engine.models.card import STARTER_NAME
@@ -70,7 +69,7 @@ def scores(data: Path, work: Path) -> None:
     train(data, work, work / "by-hospital", "--split-by", "hospital")
     for name in (STARTER_NAME, "by-hospital"):
         card, found = load_model(work / name).card, _held_out_scores(work / name, work)
-        for column, task in enumerate(TASKS):
+        for column, task in enumerate(card.outputs):
             known = [p for p in found if labels.patient_of(p).label(task) is not None]
             truth = np.array([labels.patient_of(p).label(task) for p in known])
             values = np.stack([found[p][:, column] for p in known], axis=1)

@@ -23,7 +23,7 @@ from sources import ATLAS
 
 from tira_engine import EmbedOptions, load_model, read_bag, score_bag
 from tira_engine.bags.subset import restrict
-from tira_engine.core.tissue import CODES, TUM
+from tira_engine.core.tissue import DEFAULT_TISSUES
 from tira_engine.models.card import STARTER_NAME
 from tira_engine.models.folder import TissueModel
 
@@ -69,13 +69,13 @@ def _tiles(work: Path, tissue: TissueModel, choice: Choice) -> Iterator[pd.DataF
 
 
 def _report(tiles: pd.DataFrame) -> None:
-    tiles = tiles.assign(is_tumor=tiles["found"] == TUM)
+    tiles = tiles.assign(is_tumor=tiles["found"] == DEFAULT_TISSUES.index("TUM"))
     shown = tiles[tiles["label"].isin(["TUM", "ADE", "NORM"])]
     figures = {"tiles": ("is_tumor", "size"), "called_tumor": ("is_tumor", "mean")}
     print(shown.groupby(["source", "label"]).agg(**figures).round(3))
     # A mirrored tile fills its field, and its first quarter is the tile as a user would give it.
     if len(nine := tiles[tiles["source"] == "crc7k"].drop_duplicates("file")):
-        accuracy = balanced_accuracy_score(nine["label"].map(CODES.index), nine["found"])
+        accuracy = balanced_accuracy_score(nine["label"].map(DEFAULT_TISSUES.index), nine["found"])
         print(f"Balanced accuracy on {len(nine)} CRC-VAL-HE-7K tiles: {accuracy:.2f}")
     tumors = shown[shown["is_tumor"] & (shown["label"] != "NORM")]
     by_case = tumors.groupby(["source", "label", "case"])["adenoma"].agg(lambda a: (a > 0.5).mean())

@@ -56,5 +56,9 @@ from .study.runner import run_study as run_study
 from .topology.descriptors import describe as describe
 from .training.data import TrainingData as TrainingData
 from .training.ensemble import train as train
+from .training.plots import held_out_file as held_out_file
+from .training.plots import plot_held_out as plot_held_out
+from .training.plots import plot_training as plot_training
+from .training.plots import read_curves as read_curves
 from .training.settings import TrainSettings as TrainSettings
 from .training.tissue import train_tissue as train_tissue

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import bag_of, read_csv, tira
+from helpers import bag_of, read_csv, tira, train
 
 from tira_engine import (
     TiraError,
@@ -15,7 +15,6 @@ from tira_engine import (
     TrainSettings,
     read_bag,
     score_bag,
-    train,
     write_bag,
 )
 from tira_engine.cohorts.cases import Case, Cohort
@@ -33,9 +32,9 @@ RECIPE = Recipe("noise", "1", "mean", 8)
 def noise(folder, patients=24, tiles=lambda is_high: 4, seed=0):
     rng, cases = np.random.default_rng(seed), []
     for number in range(patients):
-        patient = Patient(f"P{number:02}", msi=number % 3 == 0)
+        patient = Patient(f"P{number:02}", {"msi": number % 3 == 0})
         path = folder / f"{patient.id}.h5"
-        write_bag(bag_of(rng.normal(size=(tiles(patient.msi), 8)), RECIPE), path)
+        write_bag(bag_of(rng.normal(size=(tiles(patient.label("msi")), 8)), RECIPE), path)
         cases.append(Case(patient, (path,)))
     return TrainingData(Cohort(tuple(cases)))
 
@@ -59,7 +58,9 @@ def test_nothing_known_of_held_out_patients_reaches_their_fold(tmp_path, monkeyp
     monkeypatch.setattr(ensemble, "assign_folds", lambda *_: np.arange(24) % 2)
     is_held_out, gene = np.arange(24) % 2 == 0, np.random.default_rng(1).normal(size=24)
     one = changed(noise(tmp_path), lambda n: {"cohort": "READ" if n < 8 else "COAD"})
-    other = changed(one, lambda n: {} if n % 2 else {"msi": n % 3 != 0, "cohort": "COAD"})
+    other = changed(
+        one, lambda n: {} if n % 2 else {"labels": {"msi": n % 3 != 0}, "cohort": "COAD"}
+    )
     settings = replace(QUICK, epochs=4, protocol=protocol, standardize=True, steady=1)
     scores = []
     for name, data in (
@@ -73,11 +74,11 @@ def test_nothing_known_of_held_out_patients_reaches_their_fold(tmp_path, monkeyp
 
 
 def test_the_epoch_is_picked_inside_the_training_folds():
-    patients = [Patient(str(number), number % 4 == 0) for number in range(50)]
+    patients = [Patient(str(number), {"msi": number % 4 == 0}) for number in range(50)]
     inside, held_out = patients[:40], patients[40:]
     training, validation = stage2.training_and_validation(inside, held_out, TrainSettings())
     assert sorted([*training, *validation], key=inside.index) == inside
-    assert [patient.msi for patient in validation] == [True] * 2 + [False] * 6
+    assert [patient.label("msi") for patient in validation] == [True] * 2 + [False] * 6
     fixed = TrainSettings(patience=0)
     assert stage2.training_and_validation(inside, held_out, fixed) == (inside, ())
 
@@ -108,7 +109,7 @@ def test_each_threshold_is_fitted_on_the_unit_that_it_is_applied_to(tmp_path):
     """Each patient has three slides, so half of the positives is a whole number of either unit."""
     slides = noise(tmp_path, patients=36).cohort.cases
     cases = [
-        Case(Patient(f"Q{n}", n % 3 == 0), tuple(one.files[0] for one in slides[n::12]))
+        Case(Patient(f"Q{n}", {"msi": n % 3 == 0}), tuple(one.files[0] for one in slides[n::12]))
         for n in range(12)
     ]
     data = TrainingData(Cohort(tuple(cases)))
@@ -181,7 +182,7 @@ def test_a_reference_of_one_patient_is_not_used(tmp_path):
     data = changed(noise(tmp_path), lambda n: {"cohort": "COAD" if n else "READ"})
     settings = replace(QUICK, without=("biology-attention",))
     model = train(data, tmp_path / "m", settings)
-    assert (model.card.training.reference, bool(model.adapter.direction.any())) == (None, False)
+    assert (model.card.training.reference, bool(model.adapters[0].direction.any())) == (None, False)
     assert "1 of the 24" in model.card.training.notes["small_reference"]
     for name in ("READ", "COAD"):
         with pytest.raises(TiraError, match="needs at least 3"):
@@ -190,13 +191,13 @@ def test_a_reference_of_one_patient_is_not_used(tmp_path):
 
 @pytest.mark.parametrize("positives", [0, 1])
 def test_a_task_with_too_few_of_a_class_is_not_learnt(tmp_path, positives):
-    data = changed(noise(tmp_path), lambda n: {"tmb": n < positives})
+    data = changed(noise(tmp_path), lambda n: {"labels": {"msi": n % 3 == 0, "tmb": n < positives}})
     card = train(data, tmp_path / "m", ABMIL).card
     assert list(card.tasks) == ["msi"]
     assert f"{positives} patients are TMB-H" in card.training.notes["task_not_learnt"]
 
 
 def test_hospitals_that_leave_a_fold_one_class_to_learn_from_are_refused():
-    patients = [Patient(str(n), n % 5 == 0, hospital=f"h{n % 5}") for n in range(50)]
+    patients = [Patient(str(n), {"msi": n % 5 == 0}, hospital=f"h{n % 5}") for n in range(50)]
     with pytest.raises(TiraError, match="cannot be split"):
         stage2.assign_folds(patients, TrainSettings(split_by="hospital"))

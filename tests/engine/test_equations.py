@@ -78,7 +78,7 @@ def test_eq3_and_8_project_each_residual_tile(rng):
 
 
 def test_layer_sizes_and_dropout_are_the_papers():
-    head, network = Adapter(WIDTH, 12).topology_head, TiraNetwork(WIDTH)
+    head, network = Adapter(WIDTH, 12).topology_head, TiraNetwork(WIDTH, 2)
     assert [type(layer).__name__ for layer in head] == ["Linear", "ReLU", "Dropout", "Linear"]
     assert (head[0].weight.shape, head[2].p, head[3].weight.shape) == ((256, 512), 0.1, (12, 256))
     assert (network.attention.weight.shape, network.head[2].p) == ((256, 512), 0.25)
@@ -124,7 +124,7 @@ def test_stage1_standardizes_its_targets_and_predicts_held_out_ones(rng):
     features, mixing = rng.normal(size=(260, WIDTH)), rng.normal(size=(WIDTH, 2))
     targets = features @ mixing * [1, 1000] + [0, 5000]
     samples = [sample_of(f[None], t) for f, t in zip(features[:200], targets[:200], strict=True)]
-    adapter = stage1.fit_adapter(samples, TrainSettings(stage1_epochs=20))
+    adapter, _ = stage1.fit_adapter(samples, TrainSettings(stage1_epochs=20))
     assert adapter.target_sd.numpy() == pytest.approx(targets[:200].std(axis=0), rel=1e-4)
     errors = predict_targets(adapter, tensor(features[200:])).numpy() - targets[200:]
     assert (errors.std(axis=0) < 0.4 * targets[200:].std(axis=0)).all()
@@ -134,7 +134,7 @@ def test_stage1_standardizes_its_targets_and_predicts_held_out_ones(rng):
 @pytest.mark.parametrize("count", [1, 9, 1500])
 @torch.no_grad()
 def test_eq9_and_10_attend_on_both_streams_and_pool_morphology(rng, count):
-    network = TiraNetwork(WIDTH).eval()
+    network = TiraNetwork(WIDTH, 2).eval()
     network.score.weight *= 10
     w, r, q = weights(network), rng.normal(size=(count, WIDTH)), rng.normal(size=(count, 512))
     m, b = linear(w, "morphology", r), linear(w, "biology", q)
@@ -147,7 +147,7 @@ def test_eq9_and_10_attend_on_both_streams_and_pool_morphology(rng, count):
 
 @torch.no_grad()
 def test_biology_reaches_the_prediction_through_attention_alone(rng):
-    network, r = TiraNetwork(WIDTH).eval(), np.tile(rng.normal(size=WIDTH), (5, 1))
+    network, r = TiraNetwork(WIDTH, 2).eval(), np.tile(rng.normal(size=WIDTH), (5, 1))
     one, other = (network(tensor(np.hstack([r, rng.normal(size=(5, 512))]))[None]) for _ in "12")
     assert not torch.allclose(one.attention, other.attention, atol=1e-3)
     assert torch.allclose(one.logits, other.logits, atol=1e-6)

@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import tira
+from helpers import tira, train
 
-from tira_engine import TrainSettings, predict, train
+from tira_engine import TrainSettings, predict
 from tira_engine.cohorts.labels import Patient
 from tira_engine.models.baselines.clam import Clam
 from tira_engine.models.baselines.transmil import NystromLayer, pseudo_inverse
@@ -23,16 +23,16 @@ def parameters(module):
 
 
 def test_the_baselines_have_their_published_sizes():
-    clam = Clam(1536)
+    clam = Clam(1536, 2)
     assert parameters(clam) - parameters(clam.instance) / 2 == 1_052_935
-    assert parameters(build_network("transmil", 1536, biology=False)) == 2_934_290
-    assert parameters(build_network("ilra", 1536, biology=False)) == 4_244_226
+    assert parameters(build_network("transmil", 1536, 2, biology=False)) == 2_934_290
+    assert parameters(build_network("ilra", 1536, 2, biology=False)) == 4_244_226
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
 def test_each_baseline_learns_a_planted_signal_and_attends_to_any_number_of_tiles(method):
     torch.manual_seed(0)
-    network = build_network(method, 8, biology=False)
+    network = build_network(method, 8, 2, biology=False)
     optimizer = torch.optim.Adam(network.parameters(), 3e-4)
     labels = torch.tensor([[0.0, math.nan], [1, 1]])
 
@@ -53,7 +53,7 @@ def test_each_baseline_learns_a_planted_signal_and_attends_to_any_number_of_tile
 
 @torch.no_grad()
 def test_clams_instance_loss_labels_the_most_and_least_attended_tiles():
-    clam, embedded = Clam(4), torch.randn(40, 512)
+    clam, embedded = Clam(4, 2), torch.randn(40, 512)
     logits = clam.instance[1](torch.cat([embedded[:8], embedded[-8:]]))
     targets = torch.arange(16) // 8
     expected = torch.nn.functional.cross_entropy(logits + torch.eye(2)[1 - targets], targets)
@@ -109,7 +109,10 @@ def test_one_blank_landmark_stands_for_all_of_the_padding(count):
 def test_a_large_bag_in_bfloat16_gives_nearly_the_same_gradient(method, monkeypatch):
     monkeypatch.setattr(stage2, "has_fast_bf16", lambda _: True)
     torch.manual_seed(0)
-    network, tiles = build_network(method, 16, biology=False).eval(), torch.randn(1, 520, 16).half()
+    network, tiles = (
+        build_network(method, 16, 2, biology=False).eval(),
+        torch.randn(1, 520, 16).half(),
+    )
     gradients = []
     for precision, dtype in (("exact", torch.float32), ("auto", torch.bfloat16)):
         network.zero_grad()
@@ -129,8 +132,8 @@ def test_a_baseline_is_saved_and_predicts_on_unsuppressed_features(
 ):
     model = train(training_data, tmp_path / "m", replace(QUICK, method=method))
     result = predict(slide, tmp_path / "m")
-    assert not model.adapter.direction.any()
-    assert not model.adapter.has_projector
+    assert not model.adapters[0].direction.any()
+    assert not model.adapters[0].has_projector
     assert result.maps.attention.sum() == pytest.approx(1)
     assert (result.maps.evidence is not None) == (method in ("abmil", "clam"))
 
@@ -142,8 +145,10 @@ def test_each_ablation_takes_out_its_own_part(training_data, tmp_path):
         )
         for part in ("", *ABLATIONS)
     }
-    assert [part for part, m in models.items() if not m.adapter.direction.any()] == ["suppression"]
-    assert [part for part, m in models.items() if not m.adapter.has_projector] == [
+    assert [part for part, m in models.items() if not m.adapters[0].direction.any()] == [
+        "suppression"
+    ]
+    assert [part for part, m in models.items() if not m.adapters[0].has_projector] == [
         "biology-attention"
     ]
     assert len({model.card.weights["adapter_1.safetensors"] for model in models.values()}) == 5

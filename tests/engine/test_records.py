@@ -1,12 +1,13 @@
 """A model folder names no patient, and the guard against testing on them lives beside it."""
 
+import json
 import shutil
 from dataclasses import replace
 
 import pytest
-from helpers import read_csv, tira, unpacked
+from helpers import read_csv, tira, train, unpacked
 
-from tira_engine import TiraError, TrainSettings, load_model, read_bag, score_bag, train
+from tira_engine import TiraError, TrainSettings, load_model, read_bag, score_bag
 from tira_engine.cohorts.cases import Cohort
 from tira_engine.cohorts.trained_on import training_note
 from tira_engine.models.card import STARTER_DIR, read_model_card
@@ -97,7 +98,7 @@ def test_cleaning_an_old_folder_keeps_its_identity_and_its_guard(tmp_path, versi
     after = load_model(folder).card
     assert f'"{patient}"' not in (folder / "model.json").read_text()
     assert not (folder / "out_of_fold.csv").exists()
-    assert after.model_copy(update={"format_version": version}) == before
+    assert after == before
     if has_table:
         assert read_csv(records_file(folder))[list(scores)].equals(scores)
     assert "nothing to move" in tira("clean", folder).output
@@ -112,7 +113,10 @@ def test_cleaning_an_old_folder_keeps_its_identity_and_its_guard(tmp_path, versi
         ({"patience": 0, "method": "tira", "targets": ["tls_count"]}, None, "cross-validated"),
     ],
 )
-def test_an_old_card_says_if_its_held_out_folds_guided_training(settings, reference, word):
-    card = read_model_card()
-    training = card.training.model_copy(update={"settings": settings, "reference": reference})
-    assert word in card.model_copy(update={"training": training}).performance("msi")
+def test_an_old_card_says_if_its_held_out_folds_guided_training(
+    settings, reference, word, tmp_path
+):
+    card = json.loads((STARTER_DIR / "model.json").read_text()) | {"format_version": 3}
+    card["training"] |= {"settings": settings, "reference": reference}
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    assert word in read_model_card(tmp_path).performance("msi")

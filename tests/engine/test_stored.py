@@ -7,8 +7,10 @@ import pytest
 from helpers import read_csv, tira, unpacked
 
 from tira_engine import load_model, load_tissue_model, read_bag, read_result, score_bag
+from tira_engine.core.tissue import DEFAULT_TISSUES
 from tira_engine.encoders.registry import DEFAULT_ENCODER
-from tira_engine.models.card import FORMAT_VERSION, STARTER_NAME
+from tira_engine.models.card import STARTER_NAME
+from tira_engine.models.old_cards import FORMAT_VERSION
 from tira_engine.viewing.worklist import Worklist
 
 
@@ -85,7 +87,16 @@ def test_the_old_starters_files_open_and_its_features_are_refused_with_advice(tm
 
 
 def test_the_newest_model_format_has_an_example(tmp_path):
-    assert (
-        load_model(unpacked(f"format-{FORMAT_VERSION}", tmp_path) / "model").card.format_version
-        == FORMAT_VERSION
-    )
+    card = unpacked(f"format-{FORMAT_VERSION}", tmp_path) / "model" / "model.json"
+    assert json.loads(card.read_text())["format_version"] == FORMAT_VERSION
+
+
+def test_an_old_card_gains_its_outputs_and_classes_and_keeps_its_rule_for_patients(stored):
+    old = json.loads((path := stored / "model" / "model.json").read_text())
+    shares = ("threshold", "target_sensitivity", "sensitivity", "sensitivity_low", "specificity")
+    rule = dict.fromkeys((*shares, "tests_saved"), 0.5) | {"patients": 20, "positives": 10}
+    path.write_text(json.dumps(old | {"tasks": {"msi": old["tasks"]["msi"] | {"rule_out": rule}}}))
+    card = load_model(stored / "model").card
+    assert (list(card.tasks), card.outputs) == (["msi"], ("msi", "tmb"))
+    assert (card.tissues, card.tissue.believable_shrink) == (DEFAULT_TISSUES, (0.6, 1.45))
+    assert (card.tasks["msi"].rule_out.unit, card.tasks["msi"].auprc) == ("patient", None)

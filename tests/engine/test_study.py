@@ -120,7 +120,7 @@ def test_stage_1_predicts_the_descriptors_of_patients_that_it_never_saw(out, dat
         describe(model.tissue.classifier.probabilities(b.features), b.tiling.xy_px) for b in bags
     ]
     for name in ("lymphocyte_abundance", "til_density_k10"):
-        predicted = predict_targets(model.adapter, means)[:, model.card.stage1_targets.index(name)]
+        predicted = predict_targets(model.adapters[0], means)[:, model.card.stage1_targets.index(name)]
         assert pearsonr(predicted, [one.descriptors[name] for one in described])[0] > 0.7
 
 

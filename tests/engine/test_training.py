@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from helpers import STAND_IN, bag_of, read_csv, tira
+from helpers import STAND_IN, bag_of, read_csv, tira, train
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
@@ -20,16 +20,16 @@ from tira_engine import (
     read_bag,
     read_labels,
     score_bag,
-    train,
     write_bag,
 )
 from tira_engine.cohorts.labels import Patient
 from tira_engine.core.progress import quiet
-from tira_engine.core.tissue import CODES
+from tira_engine.core.tissue import DEFAULT_TISSUES
 from tira_engine.models.card import read_model_card
 from tira_engine.models.records import records_file
 from tira_engine.models.tira import TiraNetwork
 from tira_engine.training import stage2, store
+from tira_engine.training.plots import read_curves
 from tira_engine.training.samples import patient_descriptors, window_samples
 
 QUICK = TrainSettings(stage1_epochs=2, epochs=2, folds=2)
@@ -80,6 +80,7 @@ def test_training_repeats_resumes_and_streams_to_the_same_weights(
         training_data, tmp_path / "cut", QUICK, on_progress=lambda s: stages.add(s.stage)
     )
     assert resumed.card.weights == whole.card.weights
+    assert read_curves(resumed).equals(read_curves(whole))
     assert {stage for stage in stages if stage.startswith("Stage")} == {"Stage 2, fold 2 of 2"}
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "cut",
@@ -101,20 +102,24 @@ def test_a_trained_model_is_never_overwritten(training_data, model_dir):
 def test_early_stopping_keeps_the_best_epoch(monkeypatch):
     aurocs, epochs = iter([0.5, 0.9, 0.6, 0.9, 0.7, 1.0]), iter(range(99))
     monkeypatch.setattr(stage2, "auroc", lambda *_: next(aurocs))
-    monkeypatch.setattr(stage2, "score_patients", lambda *_: np.zeros((2, 2)))
+    monkeypatch.setattr(stage2, "_logits", lambda *_: torch.zeros(2, 2).double())
 
     def mark(network, optimizer, *_):
         optimizer.step()
         network.morphology.bias.data.fill_(next(epochs))
 
     monkeypatch.setattr(stage2, "_train_epoch", mark)
-    held_out = [Patient("a", True), Patient("b", False)]
-    best = stage2.fit_fold(TiraNetwork(4), None, [], held_out, TrainSettings(patience=3), "", quiet)
+    held_out = [Patient("a", {"msi": True}), Patient("b", {"msi": False})]
+    settings = TrainSettings(patience=3, tasks=("msi", "tmb"))
+    best, curve = stage2.fit_fold(TiraNetwork(4, 2), None, [], held_out, settings, "", quiet)
+    assert [epoch.validation_auroc for epoch in curve] == [0.5, 0.9, 0.6, 0.9, 0.7]
+    assert [epoch.kept for epoch in curve] == [False, True, False, False, False]
+    assert curve[0].validation_loss == pytest.approx(np.log(2))
     assert (best.morphology.bias[0], next(epochs)) == (1, 5)
 
 
 def test_hospitals_are_held_out_whole():
-    patients = [Patient(str(i), i % 3 == 0, hospital=f"h{i % 7}") for i in range(70)]
+    patients = [Patient(str(i), {"msi": i % 3 == 0}, hospital=f"h{i % 7}") for i in range(70)]
     folds = stage2.assign_folds(patients, TrainSettings(split_by="hospital"))
     assert all(len(set(folds[hospital::7])) == 1 for hospital in range(7))
     with pytest.raises(TiraError, match="at least 5 MSI-H"):
@@ -123,8 +128,8 @@ def test_hospitals_are_held_out_whole():
 
 def test_the_cap_and_the_bag_size_are_seeded_draws(model, slide_bag, tmp_path):
     views = np.stack([slide_bag.features, slide_bag.features + 100])
-    capped = store.BagStore(tmp_path, model.adapter, TrainSettings(max_tiles=50))
-    equal = store.BagStore(tmp_path, model.adapter, TrainSettings(bag_size=5))
+    capped = store.BagStore(tmp_path, model.adapters[0], TrainSettings(max_tiles=50))
+    equal = store.BagStore(tmp_path, model.adapters[0], TrainSettings(bag_size=5))
     for bags in (capped, equal):
         bags.add("a", store.PooledTiles(views, np.arange(views.shape[1])))
     assert (len(capped.for_training("a")), len(equal.for_training("a"))) == (50, 5)
@@ -185,7 +190,9 @@ def test_train_tissue_reads_a_zip_and_finds_classes_by_name(
     with zipfile.ZipFile(tmp_path / "tiles.zip", "w") as archive:
         archive.writestr("__MACOSX/junk", "")
         for (x, y), index in zip(slide_bag.tiling.xy_px[::2], classes[::2], strict=True):
-            with archive.open(f"SET/{CODES[index].lower()}/{x}_{y}.png", "w") as file:
+            with archive.open(
+                f"SET/{DEFAULT_TISSUES.codes[index].lower()}/{x}_{y}.png", "w"
+            ) as file:
                 Image.fromarray(scene[y : y + 224, x : x + 224]).save(file, "png")
     done = tira(
         "train-tissue", tmp_path / "tiles.zip", "--encoder", STAND_IN, "--out", tmp_path / "t"
@@ -193,7 +200,7 @@ def test_train_tissue_reads_a_zip_and_finds_classes_by_name(
     assert done.exit_code == 0, done.output
     found = load_tissue_model(tmp_path / "t").classifier.probabilities(slide_bag.features)
     assert np.mean(found.argmax(axis=1)[1::2] == classes[1::2]) > 0.8
-    assert not found[:, CODES.index("ADI")].any()
+    assert not found[:, DEFAULT_TISSUES.index("ADI")].any()
     (tmp_path / "odd" / "tumour").mkdir(parents=True)
     assert "It has tumour" in tira("train-tissue", tmp_path / "odd", "--out", tmp_path / "u").output
 
@@ -203,16 +210,24 @@ def test_a_folder_may_name_several_classes_and_hold_feature_files(
 ):
     stroma = class_features["STR"]
     parts = class_features | {"STR": stroma[::2], "NOT-TUM": stroma[1::2], "STR+MUS": stroma[::3]}
-    for label, rows in (parts | {"ade": class_features["TUM"] + 1}).items():
+    for label, rows in (parts | {"ade": class_features["TUM"] + 1, "nec": stroma - 1}).items():
         (tmp_path / "set" / label).mkdir(parents=True)
         write_bag(bag_of(rows, slide_bag.recipe), tmp_path / "set" / label / "a.h5")
-    done = tira("train-tissue", tmp_path / "set", "--encoder", STAND_IN, "--out", tmp_path / "t")
+    call = ("train-tissue", tmp_path / "set", "--encoder", STAND_IN, "--out", tmp_path / "t")
+    assert "--class" in tira(*call).output
+    assert tira(*call, "--class", "tum").exit_code == 2
+    done = tira(*call, "--class", "nec=Necrosis")
     assert done.exit_code == 0, done.output
+    own = load_tissue_model(str(tmp_path / "t"))
+    assert (own.card.classes[9].label, own.card.tiles["NEC"]) == ("Necrosis", len(stroma))
+    assert (own.classifier.probabilities(stroma - 1).argmax(axis=1) == 9).all()
     classifier, tumor = load_tissue_model(tmp_path / "t").classifier, class_features["TUM"]
     found = classifier.probabilities(stroma[1::2])
-    assert np.mean(found.argmax(axis=1) == CODES.index("STR")) > 0.8
-    assert not found[:, CODES.index("MUS")].any()
-    assert (classifier.probabilities(tumor + 1).argmax(axis=1) == CODES.index("TUM")).all()
+    assert np.mean(found.argmax(axis=1) == DEFAULT_TISSUES.index("STR")) > 0.8
+    assert not found[:, DEFAULT_TISSUES.index("MUS")].any()
+    assert (
+        classifier.probabilities(tumor + 1).argmax(axis=1) == DEFAULT_TISSUES.index("TUM")
+    ).all()
     assert (
         classifier.adenoma_chances(tumor).max() < 0.5 < classifier.adenoma_chances(tumor + 1).min()
     )
@@ -227,7 +242,7 @@ def test_steadying_damps_what_views_change_and_is_saved(training_data, cohort_di
         write_bag(replace(bag, views=np.stack([bag.features + stain, bag.features - stain])), path)
     cohort = gather_cohort([features], read_labels(features / "labels.csv"))
     settings = replace(QUICK, standardize=True, steady=5, reference="none")
-    adapter = train(replace(training_data, cohort=cohort), tmp_path / "m", settings).adapter
+    adapter = train(replace(training_data, cohort=cohort), tmp_path / "m", settings).adapters[0]
     moves = adapter.residual(torch.tensor(np.stack([stain, other]))) - adapter.residual(
         torch.zeros(48)
     )
@@ -251,7 +266,10 @@ def edit_card(folder, **changes):
         ),
         (lambda m: edit_card(m, folds=3), "not those it describes"),
         (lambda m: edit_card(m, tissue=None), "not those it describes"),
-        (lambda m: edit_card(m, tasks={}), "msi is missing"),
+        (lambda m: edit_card(m, tasks={}), "damaged: tasks"),
+        (lambda m: edit_card(m, outputs=["BRAF", "tmb"]), "not those of its outputs"),
+        (lambda m: edit_card(m, outputs=["msi", "<b>"]), "damaged: '<b>' cannot name"),
+        (lambda m: edit_card(m, pooled_tissue=["NEC"]), "pools a tissue class"),
         (lambda m: edit_card(m, format_version=99), "newer"),
         (lambda m: edit_card(m, weights={"../x.safetensors": ""}), "damaged: weights"),
         (lambda m: edit_card(m, stage1_targets=["a"]), "does not fit"),

@@ -60,6 +60,14 @@ ADVICE: dict[str, str | Callable[[Note], str]] = {
     "no_scores_for_task": "Name the task with --task.",
     "scores_of_other_model": "Name the right one with --model.",
     # Training
+    "being_trained": "Name it with --out.",
+    "needs_stage1_targets": "See `tira train-tissue` and --tissue, or --descriptors.",
+    "needs_tissue_classifier": "Make it with `tira train-tissue`, and name it with --tissue.",
+    "no_bag_large_enough": "See --bag-size and --pool.",
+    "no_stage1_targets": "See --descriptors and --method.",
+    "training_diverged": "See --learning-rate and --standardize.",
+    "unknown_class_folders": "Add a class of your own with --class.",
+    "unlabelled_with_descriptors": "Leave out --unlabelled or --descriptors.",
 }
 # The option that answers these is right for one input, and would be wrong for the others.
 _FOR_ONE_INPUT = ("unknown_resolution", "wrong_scale", "no_tumor", "tissue_microarray")

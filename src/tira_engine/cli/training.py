@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 from enum import StrEnum
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,10 +11,12 @@ import typer
 from tira_engine.cli import options as o
 from tira_engine.cli.console import plain_errors, progress_bars, say
 from tira_engine.core.errors import TiraError
+from tira_engine.core.tissue import DEFAULT_TISSUES, TissueClass, TissueSet
 from tira_engine.encoders.registry import DEFAULT_ENCODER
 from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
 
 _PAPER = TrainSettings()
+_EXTRA_COLORS = ("#cc79a7", "#6a3d9a", "#00bcd4", "#444444", "#808000", "#ffb3b3")
 
 
 class SplitBy(StrEnum):
@@ -23,6 +26,19 @@ class SplitBy(StrEnum):
 
 def _tuning(text: str, least: float | None = None) -> Any:
     return typer.Option(help=text, min=least, rich_help_panel="Optimization")
+
+
+def _with_classes(extra: list[str]) -> TissueSet:
+    """The default tissue classes, and then those that were given as CODE or CODE=LABEL."""
+    named = [text.partition("=") for text in extra]
+    try:
+        added = [
+            TissueClass(code.upper(), label or code, color)
+            for (code, _, label), color in zip(named, cycle(_EXTRA_COLORS))
+        ]
+        return TissueSet((*DEFAULT_TISSUES, *added))
+    except TiraError as error:
+        raise typer.BadParameter(str(error), param_hint="--class") from error
 
 
 @plain_errors()
@@ -35,6 +51,12 @@ def train_tissue(
     mpp: o.Mpp = None,
     max_tiles: Annotated[
         int | None, typer.Option(min=1, help="Use at most this many tiles of each class folder.")
+    ] = None,
+    extra: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--class", metavar="CODE[=LABEL]", help="A class beside the usual nine. Repeatable."
+        ),
     ] = None,
     augment: o.Augment = 1,
     precision: o.PrecisionChoice = o.Precision.auto,
@@ -50,6 +72,7 @@ def train_tissue(
     from tira_engine.storage.files import require_unused
     from tira_engine.training import tissue
 
+    tissues = _with_classes(extra or [])
     require_unused(out)
     options = EmbedOptions(
         mpp=mpp,
@@ -61,7 +84,7 @@ def train_tissue(
         augmentation=Augmentation(augment, seed=seed),
     )
     with progress_bars() as bars:
-        model = tissue.train_tissue(tiles, encoder, options, bars)
+        model = tissue.train_tissue(tiles, encoder, options, bars, tissues=tissues)
     save_tissue_model(model, out)
     say("Tiles: " + ", ".join(f"{code} {count}" for code, count in model.card.tiles.items()))
     say(f"The tissue classifier is in {out}")
@@ -75,6 +98,7 @@ def train(
     ],
     labels: o.LabelTable,
     out: o.OutFolder,
+    task: o.TaskOption = None,
     method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = _PAPER.method,
     without: Annotated[
         list[str] | None,
@@ -159,12 +183,12 @@ def train(
     pooling: o.StatedPooling = None,
     color: o.StatedColor = None,
 ) -> None:
-    """Train a fold ensemble, with the paper's settings but stricter cross-validation."""
-    from tira_engine.cohorts.cases import feature_files, gather_cohort
+    """Train a model for MSI and TMB, or for any other yes/no labels."""
+    from tira_engine.cohorts.cases import gather_cohort
     from tira_engine.cohorts.measurements import read_descriptors
     from tira_engine.core.devices import best_device
     from tira_engine.evaluation.screening import read_selection
-    from tira_engine.models.folder import load_tissue_model
+    from tira_engine.models.folder import CURVES_PLOT, HELD_OUT_PLOT
     from tira_engine.models.records import records_file
     from tira_engine.training import ensemble
     from tira_engine.training.data import TrainingData
@@ -185,17 +209,18 @@ def train(
     say("\n".join(cohort.account()))
     data = TrainingData(
         cohort,
-        load_tissue_model(tissue) if tissue else None,
-        tuple(feature_files(unlabelled)) if unlabelled else (),
+        tissue,
+        unlabelled or (),
         read_descriptors(descriptors, known, selected) if descriptors else None,
         o.stated_from(context),
         tuple(one.value for one in organ or ()),
-    ).or_starter_tissue()
+    )
     with progress_bars() as bars:
         model = ensemble.train(
             data, out, settings, description=description, on_progress=bars, on_note=say
         )
     say("\n".join([*model.card.summary(), f"The model is in {out}"]))
+    say(f"See {CURVES_PLOT} there for the learning curves, and {HELD_OUT_PLOT} for the results.")
     say(f"Its patients and their held-out scores are in {records_file(out)}. Keep that private.")
 
 

@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tira_engine.core.errors import with_code
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 DEFAULT_TASKS = ("msi", "tmb")
 TMB_HIGH_PER_MB = 10.0
@@ -15,16 +16,17 @@ TMB_HIGH_PER_MB = 10.0
 TASKS = DEFAULT_TASKS
 POSITIVE_NAMES = {"msi": "MSI-H", "tmb": "TMB-H"}
 
-# The columns that tables of scores and labels have for other things, as `_plain` spells them.
+# Names that columns and maps have for other things, as `_plain` spells them.
 _RESERVED = {
     *("slide", "slides", "slideid", "slidename", "filename", "file", "files", "source"),
     *("patient", "patientid", "case", "caseid", "cohort", "hospital", "fold", "weight"),
     *("status", "notes", "reason", "partial", "tiles", "tilestotal", "pieces", "tumormm2"),
     *("mpp", "mppsource", "precision", "model", "modelid", "trainedon", "outlined"),
+    *("attention", "tissue", "interface", "flawed", "overview", "wholeslide"),
     *("organ", "organassumed", "interfaceenrichment", "interfaceenrichmentpooled"),
 }
 # A task's other columns are its name followed by one of these.
-_SUFFIXES = ("sd", "low", "high", "call", "evidence", "patient", "slidemean")
+_SUFFIXES = ("sd", "low", "high", "call", "evidence", "patient", "slidemean", "label")
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,15 @@ def task_named(name: str) -> Task:
     if name.lower() in _BUILT_IN:
         return _BUILT_IN[name.lower()]
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,31}", name):
-        raise with_code(
-            "bad_task",
+        text = (
             f"'{name}' cannot name a task. Use up to 32 letters, digits, '-' or '_', beginning "
-            "with a letter.",
+            "with a letter."
         )
-    if _plain(name) in {*_RESERVED, *_BUILT_IN} or _plain(name).endswith("threshold"):
-        raise with_code(
-            "bad_task",
-            f"'{name}' cannot name a task, because tables of scores use that column for something "
-            "else. Choose another name.",
-        )
+        raise TiraError(Note("bad_task", text, task=name))
+    # Readers of scores find a table's tasks by the columns that end in _sd or _threshold.
+    if _plain(name) in {*_RESERVED, *_BUILT_IN} or re.search(r"threshold$|[-_]sd$", name.lower()):
+        text = f"'{name}' cannot name a task, since results use that name. Choose another."
+        raise TiraError(Note("bad_task", text, task=name))
     return Task(name, name, f"{name}-positive")
 
 
@@ -76,17 +76,17 @@ def task_names(names: str | Iterable[str]) -> tuple[str, ...]:
     """
     found = tuple(task_named(name).name for name in ([names] if isinstance(names, str) else names))
     if not found:
-        raise with_code("bad_task", "A model needs at least one task.")
+        raise TiraError(Note("bad_task", "A model needs at least one task."))
     owners: dict[str, int] = {}
     for position, name in enumerate(found):
         for suffix in ("", *_SUFFIXES):
             owner = owners.setdefault(_plain(name) + suffix, position)
             if owner != position:
-                raise with_code(
-                    "bad_task",
+                text = (
                     f"The tasks '{found[owner]}' and '{name}' would share a column in tables of "
-                    "scores. Rename one, or leave it out.",
+                    "scores. Rename one, or leave it out."
                 )
+                raise TiraError(Note("bad_task", text, task=name))
     return found
 
 

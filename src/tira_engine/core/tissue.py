@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tira_engine.core.errors import with_code
+from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 
 # The tumor check and the spatial descriptors are defined by these, so every set has them.
 REQUIRED_CODES = ("TUM", "LYM", "STR")
@@ -28,11 +29,11 @@ class TissueClass:
         is_code = re.fullmatch(r"[A-Z][A-Z0-9]{0,15}", self.code)
         is_label = re.fullmatch(r"\w[\w ,()/-]{0,39}", self.label)
         if not (is_code and is_label and re.fullmatch(r"#[0-9a-fA-F]{6}", self.color)):
-            raise with_code(
-                "bad_tissue_class",
+            text = (
                 f"'{self.code}', '{self.label}', '{self.color}' is not a tissue class. Give a code "
-                "of up to 16 capitals or digits, a label of a few words, and a color as #rrggbb.",
+                "of up to 16 capitals or digits, a label of a few words, and a color as #rrggbb."
             )
+            raise TiraError(Note("bad_tissue_class", text, codes=(self.code,)))
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,13 @@ class TissueSet:
     classes: tuple[TissueClass, ...]
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "classes", tuple(self.classes))
         if len(set(self.codes)) < len(self) or not set(REQUIRED_CODES) <= set(self.codes):
-            raise with_code(
-                "bad_tissue_class",
+            text = (
                 f"Tissue classes must all differ, and include {', '.join(REQUIRED_CODES)}. "
-                f"These are {', '.join(self.codes)}.",
+                f"These are {', '.join(self.codes)}."
             )
+            raise TiraError(Note("bad_tissue_class", text, codes=self.codes))
 
     @property
     def codes(self) -> tuple[str, ...]:
@@ -64,10 +66,8 @@ class TissueSet:
     def index(self, code: str) -> int:
         """The column of the class with this code. Raises `TiraError` if there is none."""
         if code not in self:
-            raise with_code(
-                "unknown_tissue_class",
-                f"There is no tissue class {code}. Choose from {', '.join(self.codes)}.",
-            )
+            text = f"There is no tissue class {code}. Choose from {', '.join(self.codes)}."
+            raise TiraError(Note("unknown_tissue_class", text, codes=(code,)))
         return self.codes.index(code)
 
     def indices(self, *codes: str) -> list[int]:

@@ -1,4 +1,4 @@
-"""The frozen front of TIRA: direction suppression (Eq. 2) and the biology projector (Eq. 3, 8)."""
+"""What stage 1 learns: direction suppression (Eq. 2) and the biology projector (Eq. 3, 8)."""
 
 import torch
 from torch import Tensor, nn
@@ -24,11 +24,12 @@ def topology_head(targets: int) -> nn.Sequential:
 
 
 class Adapter(nn.Module):
-    """Features to the inputs of a fold: the residual r, followed by the biology vector q.
+    """Turns tile features into a fold's input: the residual r, followed by the biology vector q.
 
-    A zero `direction` suppresses nothing, and with no `targets` there is no projector. `center`
-    and `scale` change nothing unless the model was trained on standardized features. A `steady`
-    adapter also takes a share, `steady_cuts`, off each of its `steady_axes`.
+    The residual is a feature vector without its component along `direction`, which is zero where
+    nothing is suppressed. `center` and `scale` standardize it, if the model was trained so. A
+    `steady` adapter then shrinks it along each of `steady_axes`, by the share in `steady_cuts`.
+    The projector makes q from r. With no stage 1 `targets` there is no projector, and no q.
     """
 
     direction: Tensor

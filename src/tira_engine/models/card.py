@@ -1,6 +1,5 @@
 """`model.json` and `tissue.json`: what a model is, what it was trained on and how well it did."""
 
-import hashlib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -18,24 +17,22 @@ from pydantic_core import from_json
 from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
 from tira_engine.core.organs import known_organ
-from tira_engine.core.tasks import DEFAULT_TASKS, task_named
+from tira_engine.core.tasks import task_named, task_names
 from tira_engine.core.tissue import DEFAULT_TISSUES, TissueClass, TissueSet
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
-from tira_engine.encoders.statement import StatedRecipe, as_read_today
+from tira_engine.encoders.statement import StatedRecipe
+from tira_engine.models.old_cards import FORMAT_VERSION, upgraded
 from tira_engine.models.records import FILE_SEPARATOR, find_records, is_public
 from tira_engine.models.withdrawn import OLD_STARTER_ID
-from tira_engine.topology.names import DESCRIPTORS
+from tira_engine.storage.fingerprint import fingerprint
 
-FORMAT_VERSION = 4
 MODEL_FILE, TISSUE_FILE = "model.json", "tissue.json"
 STARTER_DIR = Path(__file__).parent / "starter"
 STARTER_NAME = "starter-2"
 RESEARCH_ONLY = "For research, not for diagnosis."
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Organ = Annotated[str, AfterValidator(known_organ)]
-WeightName = Annotated[str, Field(pattern=r"^\w+\.safetensors$")]
 
 
 class Record(BaseModel):
@@ -43,19 +40,24 @@ class Record(BaseModel):
 
 
 class TissueCard(Record):
-    """A tissue classifier: its training tiles by class, and the limit of what it finds familiar.
+    """What a tissue classifier was trained on, and the limits that its checks apply.
 
-    Cells must look between `believable_shrink` times too small. A focus of tumor must reach
-    `focus_confidence`. Classifiers of formats 1 and 2 have none, and every tile that they class as
-    tumor counts.
+    Attributes:
+        classes: Its classes, in the order of its probabilities.
+        tiles: The number of training tiles of each class, by code.
+        max_strangeness: Tiles further than this from the training tiles are unfamiliar.
+        believable_shrink: The range of apparent scale that passes, where 1 is the right scale.
+        focus_confidence: The tumor probability that a focus of tumor must reach. With None, every
+            tile that is classed as tumor counts.
+        tells_adenoma: Whether it can tell adenoma from carcinoma.
     """
 
+    classes: Annotated[tuple[TissueClass, ...], AfterValidator(lambda c: TissueSet(c).classes)]
     tiles: dict[str, int]
     max_strangeness: float
-    believable_shrink: tuple[float, float] = (0.6, 1.45)
+    believable_shrink: tuple[float, float]
     focus_confidence: Share | None = None
     tells_adenoma: bool = False
-    classes: tuple[TissueClass, ...] = DEFAULT_TISSUES.classes
 
     @property
     def tissues(self) -> TissueSet:
@@ -65,7 +67,7 @@ class TissueCard(Record):
 class RuleOut(Record):
     """A site's own threshold: a score below it is called unlikely to be positive.
 
-    It holds for the `unit` that it was fitted on. Up to format 3 that was a patient's mean score.
+    It holds only for the `unit` that it was fitted on: a single slide, or a patient's mean score.
     """
 
     threshold: Share
@@ -80,21 +82,22 @@ class RuleOut(Record):
 
 
 class TaskCard(Record):
-    """Out-of-fold results on the source patients, with a 95% bootstrap interval.
+    """One task's thresholds, and its results on the held-out folds of the training patients.
 
     `threshold` is for single slides. Where training patients had several, `patient_threshold` is
-    for the mean of a patient's slides.
+    for the mean of a patient's slides. `auroc_low` and `auroc_high` are a 95% bootstrap interval.
+    `auprc` is the average precision, or None if it was not recorded.
     """
 
     threshold: Share
     auroc: Share
     auroc_low: Share
     auroc_high: Share
+    auprc: Share | None = None
     patients: int
     positives: int
     rule_out: RuleOut | None = None
     patient_rule_out: RuleOut | None = None
-    auprc: Share | None = None
     patient_threshold: Share | None = None
 
     def rule_out_for(self, unit: str) -> RuleOut | None:
@@ -104,14 +107,14 @@ class TaskCard(Record):
 
 
 class TrainingCard(Record):
-    """How a model was trained. `notes` holds, by code, what its users should know of that.
+    """How a model was trained. `notes` holds, by code, what its users should know about that.
 
-    `patients` are the training patients who are known here, and `files` the names of their feature
-    files. Both come from the records beside the folder: only public barcodes are ever saved.
+    `patients` and `files` name the training patients and their feature files. They are read from
+    the records beside the model folder, since the card itself stores only public TCGA barcodes.
     """
 
-    patients: tuple[str, ...]
-    files: tuple[str, ...] = Field(default=(), exclude=True)
+    patients: tuple[str, ...] = Field(repr=False)
+    files: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
     cohorts: dict[str, int]
     reference: str | None
     stage1_samples: int
@@ -125,7 +128,7 @@ class TrainingCard(Record):
 
     @property
     def unchecked(self) -> Note | None:
-        """Says so, if a patient could be one of the training patients without our knowing."""
+        """A warning if some training patients' ids are missing, so they cannot be recognized."""
         unknown = sum(self.cohorts.values()) - len(self.patients)
         if unknown <= 0:
             return None
@@ -138,30 +141,23 @@ class TrainingCard(Record):
 
     @property
     def is_optimistic(self) -> bool:
-        """Whether held-out folds had a say in training.
-
-        Up to format 3, they picked the epoch, and stage 1 knew their cohorts and measurements.
-        """
-        if "protocol" in self.settings:
-            return bool(self.settings["protocol"] == "paper")
-        is_tira = self.settings.get("method") == "tira"
-        is_measured = is_tira and set(self.settings.get("targets", ())) - set(DESCRIPTORS)
-        return bool(self.settings.get("patience") or self.reference or is_measured)
+        """Whether the held-out folds guided training, which makes their results look too good."""
+        return self.settings.get("protocol") == "paper"
 
 
 class ForeignCard(Record):
-    """The other tools' files that a model was trained on, and their `signature`."""
+    """The layouts of other tools' files that a model was trained on, and their mean features."""
 
     layouts: tuple[str, ...]
-    signature: tuple[float, ...]
+    signature: tuple[float, ...] = Field(repr=False)
 
 
 class FolderCard(Record):
-    """`weights` maps each weight file to its SHA-256."""
+    """What both kinds of card hold. `weights` maps each weight file to its SHA-256."""
 
     format_version: int = FORMAT_VERSION
     recipe: Recipe
-    weights: dict[WeightName, str] = {}
+    weights: dict[Annotated[str, Field(pattern=r"^\w+\.safetensors$")], str] = {}
 
 
 class TissueFolderCard(FolderCard):
@@ -169,6 +165,18 @@ class TissueFolderCard(FolderCard):
 
 
 class ModelCard(FolderCard):
+    """A model's description of itself, as stored in `model.json`.
+
+    Attributes:
+        tasks: The results and thresholds of each task that was learnt, by name, main task first.
+        outputs: The task of each column of the networks' output. It may name a task that had too
+            few labels to be learnt, and so is not in `tasks`.
+        tissue: The tissue classifier's card, or None if the model has none.
+        pooled_tissue: The codes of the tissue classes whose tiles are scored. Empty means all.
+        min_tumor_mm2: A slide with less tumor gets no score.
+        organs: Where the training tumors were from. Empty if that is not known.
+    """
+
     name: str
     description: str = ""
     method: str
@@ -177,49 +185,56 @@ class ModelCard(FolderCard):
     tissue: TissueCard | None
     pooled_tissue: tuple[str, ...]
     min_tumor_mm2: Annotated[float, Field(ge=0)]
-    tasks: dict[str, TaskCard]
+    tasks: Annotated[dict[str, TaskCard], Field(min_length=1)]
+    outputs: Annotated[tuple[str, ...], AfterValidator(task_names)]
     training: TrainingCard
     foreign: ForeignCard | None = None
-    organs: tuple[Organ, ...] = ()
+    organs: tuple[Annotated[str, AfterValidator(known_organ)], ...] = ()
     is_steady: bool = False
     stage1_by_fold: bool = False
-    outputs: tuple[str, ...] = DEFAULT_TASKS
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.outputs[0] not in self.tasks or not set(self.tasks) <= set(self.outputs):
+            raise ValueError("its tasks are not those of its outputs")
+        if not set(self.pooled_tissue) <= set(self.tissues.codes):
+            raise ValueError("it pools a tissue class that it does not have")
+        # A tool that sorts the keys of JSON must not change which task comes first.
+        ordered = {task: self.tasks[task] for task in self.outputs if task in self.tasks}
+        object.__setattr__(self, "tasks", ordered)
+        return self
 
     @property
     def main_task(self) -> str:
-        """The first task. It stratified the folds and picked the epoch."""
-        return next(iter(self.tasks))
+        """The first task. In training, it balanced the folds and picked the epoch."""
+        return self.outputs[0]
 
     @property
     def tissues(self) -> TissueSet:
         """The tissue classifier's classes, or the default ones if the model has no classifier."""
         return self.tissue.tissues if self.tissue else DEFAULT_TISSUES
 
-    @model_validator(mode="after")
-    def _with_todays_recipe(self) -> Self:
-        if self.foreign and self.format_version < 4:
-            object.__setattr__(self, "recipe", as_read_today(self.recipe, self.foreign.layouts))
-        return self
-
     @property
     def statement(self) -> StatedRecipe | None:
-        """The recipe stated for training, which then stands for more files of the same kind."""
+        """The recipe that was stated for the training files. It is assumed for files like them."""
         return StatedRecipe.of(self.recipe, self.foreign.layouts) if self.foreign else None
 
     @property
     def weights_id(self) -> str:
-        """Names the weights, and so the scores: a calibrated copy has the same id."""
-        return hashlib.sha256(repr(sorted(self.weights.items())).encode()).hexdigest()[:8]
+        """Eight characters that identify the weights. A calibrated copy has the same id."""
+        return fingerprint(sorted(self.weights.items()))[:8]
 
     def performance(self, task: str) -> str:
-        card = self.tasks[task]
+        """One sentence on how well a task was predicted in cross-validation."""
+        card, words = self.tasks[task], task_named(task)
         how = "cross-validated"
         if self.training.is_optimistic:
             how = "optimistic (the paper's protocol, where held-out folds guide training),"
+        auprc = "" if card.auprc is None else f"AUPRC {card.auprc:.2f}, "
         return (
-            f"{task_named(task).label} AUROC {card.auroc:.2f} (95% CI {card.auroc_low:.2f} to "
-            f"{card.auroc_high:.2f}), {how} on {card.patients} patients, "
-            f"{card.positives} {task_named(task).positive}."
+            f"{words.label} AUROC {card.auroc:.2f} (95% CI {card.auroc_low:.2f} to "
+            f"{card.auroc_high:.2f}), {auprc}{how} on {card.patients} patients, "
+            f"{card.positives} {words.positive}."
         )
 
     def summary(self) -> list[str]:
@@ -236,20 +251,21 @@ class ModelCard(FolderCard):
         spec = ENCODERS.get(self.recipe.encoder)
         if spec and spec.licence not in ("Apache-2.0", "MIT"):
             lines.append(f"The encoder's licence is {spec.licence}.")
-        lines += _calibration(self.tasks[self.main_task])
+        lines += [line for task, card in self.tasks.items() for line in _calibration(task, card)]
         return [line for line in (*lines, RESEARCH_ONLY) if line]
 
 
-def _calibration(task: TaskCard) -> list[str]:
+def _calibration(task: str, card: TaskCard) -> list[str]:
+    words = task_named(task)
     scored = {"slide": "a slide's score", "patient": "a patient's mean score"}
     lines = [
-        f"Calibrated on {rule.patients} local patients ({rule.positives} MSI-H): {score} below "
-        f"{rule.threshold:.3f} rules out with sensitivity {rule.sensitivity:.0%} (at least "
-        f"{rule.sensitivity_low:.0%}, with 95% confidence)."
+        f"Calibrated on {rule.patients} local patients ({rule.positives} {words.positive}): "
+        f"{score} below {rule.threshold:.3f} rules out with sensitivity {rule.sensitivity:.0%} "
+        f"(at least {rule.sensitivity_low:.0%}, with 95% confidence)."
         for unit, score in scored.items()
-        if (rule := task.rule_out_for(unit))
+        if (rule := card.rule_out_for(unit))
     ]
-    if lines and not task.rule_out_for("slide"):
+    if lines and not card.rule_out_for("slide"):
         lines.append(
             "It has no rule-out threshold for single slides. Calibrate it on a table of slides to "
             "get one."
@@ -261,25 +277,36 @@ Card = TypeVar("Card", bound=FolderCard)
 
 
 def read_card(path: Path, kind: type[Card]) -> Card:
+    """The card in a file of any release up to this one."""
     if not path.is_file():
-        raise TiraError(f"{path.parent} is not a model folder: it has no {path.name}.")
+        text = f"{path.parent} is not a model folder: it has no {path.name}."
+        raise TiraError(Note("no_model", text, folder=str(path.parent)))
     try:
         content = from_json(path.read_text(encoding="utf-8-sig"))
-        if content["format_version"] > FORMAT_VERSION:
-            raise TiraError(f"{path} was written by a newer napari-tira. Upgrade to open it.")
-        return kind.model_validate(content)
+        if content["format_version"] <= FORMAT_VERSION:
+            return kind.model_validate(upgraded(content))
     except ValidationError as error:
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise TiraError(f"{path} is damaged: {place}: {first['msg']}.") from error
-    except (ValueError, LookupError, TypeError) as error:
-        raise TiraError(f"{path} is damaged: {error}.") from error
+        place = ".".join(map(str, first["loc"])) or "card"
+        raise damaged_model(path, f"is damaged: {place}: {first['msg']}.") from error
+    except (ValueError, LookupError, TypeError, TiraError) as error:
+        raise damaged_model(path, f"is damaged: {str(error).rstrip('.')}.") from error
+    text = f"{path} was written by a newer napari-tira. Upgrade to open it."
+    raise TiraError(Note("newer_model", text, file=str(path)))
+
+
+def damaged_model(path: Path, problem: str) -> TiraError:
+    return TiraError(Note("damaged_model", f"{path} {problem}", file=str(path)))
 
 
 def read_model_card(folder: Path | str | None = None) -> ModelCard:
-    """The card of a model folder, or of the starter model. No weights are read.
+    """Read a model's card, with its training patients if their records lie beside the folder.
 
-    The card knows its training patients if the model's records lie beside the folder.
+    Args:
+        folder: A model folder, or None for the starter model. No weights are read.
+
+    Raises:
+        TiraError: If there is no card, or it is damaged, or from a newer release.
     """
     folder = Path(folder or STARTER_DIR)
     card = read_card(folder / MODEL_FILE, ModelCard)

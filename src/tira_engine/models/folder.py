@@ -5,19 +5,16 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import pandas as pd
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import nn
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.card import (
-    FORMAT_VERSION,
     MODEL_FILE,
     STARTER_DIR,
     TISSUE_FILE,
@@ -26,6 +23,7 @@ from tira_engine.models.card import (
     ModelCard,
     TissueCard,
     TissueFolderCard,
+    damaged_model,
     read_card,
     read_model_card,
 )
@@ -39,60 +37,53 @@ from tira_engine.models.records import (
     write_records,
 )
 from tira_engine.models.tissue_classifier import TissueClassifier
+from tira_engine.models.weights import Net, read_weights, write_weights
 from tira_engine.storage.files import require_unused, sha256, write_text, writing
 
 _TISSUE, _ADAPTER = "tissue.safetensors", "adapter.safetensors"
-Net = TypeVar("Net", bound=nn.Module)
+# What training leaves to look at. Scoring needs none of these, and none names a patient.
+CURVES_FILE, CURVES_PLOT, HELD_OUT_PLOT = "curves.csv", "curves.png", "held_out.png"
 
 
 @dataclass(frozen=True, eq=False)
 class TissueModel:
+    """A tissue classifier, as `train_tissue` and `load_tissue_model` give it.
+
+    Attributes:
+        recipe: How the features that it classifies must have been made.
+        card: Its classes, and the limits that its checks apply.
+        classifier: The network.
+    """
+
     recipe: Recipe
     card: TissueCard
     classifier: TissueClassifier
 
+    def __repr__(self) -> str:
+        return f"<TissueModel: {', '.join(self.card.tissues.codes)}, on {self.recipe}>"
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """A fold ensemble, ready to score. Each fold has an adapter, which may be the same for all."""
+    """A trained model, ready to score: one network for each fold, whose scores are averaged.
+
+    Attributes:
+        card: What it predicts, what it was trained on and how well it did.
+        tissue: Its tissue classifier, if it has one.
+        adapters: Each fold's stage 1. The folds may share one.
+        folds: Each fold's stage 2.
+        folder: Where it is stored.
+    """
 
     card: ModelCard
     tissue: TissueModel | None
     adapters: tuple[Adapter, ...]
     folds: tuple[MilNetwork, ...]
+    folder: Path
 
-    @property
-    def adapter(self) -> Adapter:
-        """The first fold's, which is every fold's unless the card says `stage1_by_fold`."""
-        return self.adapters[0]
-
-
-def finished(network: Net) -> Net:
-    """Freeze a network, with its matrices rounded to the half precision they are stored in.
-
-    Rounding here, and not on saving, means that the model evaluated is the model shipped.
-    """
-    for tensor in network.state_dict().values():
-        if tensor.ndim > 1:
-            tensor.copy_(tensor.half())
-    return network.cpu().eval().requires_grad_(False)
-
-
-def write_weights(network: nn.Module, path: Path) -> None:
-    state = network.state_dict()
-    stored = {key: (t.half() if t.ndim > 1 else t).contiguous() for key, t in state.items()}
-    with writing(path) as draft:
-        draft.write_bytes(save(stored))
-
-
-def read_weights(network: Net, path: Path) -> Net:
-    try:
-        network.load_state_dict(load_file(path))
-    except (SafetensorError, RuntimeError) as error:
-        raise TiraError(f"{path} is damaged, or does not fit the model's card.") from error
-    if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
-        raise TiraError(f"{path} holds weights that are not finite. Train the model again.")
-    return network.eval().requires_grad_(False)
+    def __repr__(self) -> str:
+        card = self.card
+        return f"<Model {card.name}: {card.method} for {', '.join(card.tasks)}, on {card.recipe}>"
 
 
 def _write_folder(
@@ -108,28 +99,35 @@ def _write_folder(
 
 
 def _write_card(card: FolderCard, path: Path) -> None:
-    card = card.model_copy(update={"format_version": FORMAT_VERSION})
     write_text(path, card.model_dump_json(indent=1) + "\n")
 
 
 def _checked(network: Net, folder: Path, card: FolderCard, name: str) -> Net:
     path = folder / name
     if not path.is_file():
-        raise TiraError(f"The model in {folder} is incomplete: {name} is missing. Copy it again.")
+        raise damaged_model(path, "is missing, so the model is incomplete. Copy it again.")
     if sha256(path) != card.weights.get(name):
-        raise TiraError(f"{path} is damaged or belongs to another model. Copy the folder again.")
+        raise damaged_model(path, "is damaged or belongs to another model. Copy the folder again.")
     return read_weights(network, path)
 
 
-def save_tissue_model(tissue: TissueModel, folder: Path) -> None:
-    require_unused(folder)
+def save_tissue_model(tissue: TissueModel, folder: Path | str) -> None:
+    """Write a tissue classifier to a folder. Raises `TiraError` if the folder holds anything."""
+    require_unused(folder := Path(folder))
     card = TissueFolderCard(recipe=tissue.recipe, tissue=tissue.card)
     with writing(folder) as draft:
         _write_folder(draft, TISSUE_FILE, card, {_TISSUE: tissue.classifier})
 
 
 def load_tissue_model(folder: Path | str) -> TissueModel:
-    """The classifier written by `tira train-tissue`, or the one inside a model folder."""
+    """Load a tissue classifier.
+
+    Args:
+        folder: One that `save_tissue_model` or `tira train-tissue` wrote, or a model folder.
+
+    Raises:
+        TiraError: If the folder has no classifier, or is damaged.
+    """
     folder = Path(folder)
     card: ModelCard | TissueFolderCard
     if (folder / MODEL_FILE).is_file():
@@ -137,23 +135,34 @@ def load_tissue_model(folder: Path | str) -> TissueModel:
     else:
         card = read_card(folder / TISSUE_FILE, TissueFolderCard)
     if card.tissue is None:
-        raise TiraError(f"The model in {folder} has no tissue classifier.")
-    blank = TissueClassifier(card.recipe.width, tells_adenoma=card.tissue.tells_adenoma)
+        text = f"The model in {folder} has no tissue classifier."
+        raise TiraError(Note("model_without_tissue", text, folder=str(folder)))
+    blank = TissueClassifier(
+        card.recipe.width, len(card.tissue.classes), tells_adenoma=card.tissue.tells_adenoma
+    )
     classifier = _checked(blank, folder, card, _TISSUE)
     return TissueModel(card.recipe, card.tissue, classifier)
 
 
-def save_model(model: Model, folder: Path, out_of_fold: pd.DataFrame) -> None:
-    """Write the model folder, and the table that names its patients beside it."""
-    require_unused(folder)
+def save_model(model: Model, out_of_fold: pd.DataFrame, reports: Path) -> None:
+    """Write the model's folder, with the curves and plots in `reports`, and its records."""
+    require_unused(model.folder)
     networks: dict[str, nn.Module] = dict(
         zip(_adapter_files(model.card), model.adapters, strict=True)
     )
     networks |= {_fold_file(index): fold for index, fold in enumerate(model.folds)}
     if model.tissue is not None:
         networks[_TISSUE] = model.tissue.classifier
-    with writing(folder) as draft:
-        _save_records(out_of_fold, folder, _write_folder(draft, MODEL_FILE, model.card, networks))
+    with writing(model.folder) as draft:
+        card = _write_folder(draft, MODEL_FILE, model.card, networks)
+        _copy_reports(reports, draft)
+        write_records(out_of_fold, model.folder, card.weights_id)
+
+
+def _copy_reports(source: Path, folder: Path) -> None:
+    for name in (CURVES_FILE, CURVES_PLOT, HELD_OUT_PLOT):
+        if (source / name).is_file():
+            shutil.copyfile(source / name, folder / name)
 
 
 def copy_model(source: Path, card: ModelCard, folder: Path) -> None:
@@ -164,15 +173,19 @@ def copy_model(source: Path, card: ModelCard, folder: Path) -> None:
         draft.mkdir()
         for name in card.weights:
             shutil.copyfile(source / name, draft / name)
+        _copy_reports(source, draft)
         _write_card(card, draft / MODEL_FILE)
         if rows is not None:
             _save_records(rows, folder, card)
 
 
 def clean_model(folder: Path | str) -> bool:
-    """Move the patients' ids out of a folder of format 1 to 3, into the records beside it.
+    """Move patients' ids out of a model folder into the records beside it, so it can be shared.
 
-    The weights and thresholds stay, and so does the model's id. False if there was nothing to move.
+    Releases up to 0.4.0 kept them inside. The weights, thresholds and model id do not change.
+
+    Returns:
+        Whether there was anything to move.
     """
     folder = Path(folder)
     stored, inside = read_card(folder / MODEL_FILE, ModelCard), folder / OUT_OF_FOLD_FILE
@@ -188,7 +201,7 @@ def clean_model(folder: Path | str) -> bool:
 
 
 def _records_of(folder: Path, card: ModelCard) -> pd.DataFrame | None:
-    """A row for each training patient whom the records, an old table or an old card names."""
+    """A row for each training patient who is named in the records, or still inside the folder."""
     inside = folder / OUT_OF_FOLD_FILE
     beside = find_records(folder, card.name, card.weights_id)
     rows = read_rows(inside) if inside.is_file() else beside
@@ -200,20 +213,27 @@ def _records_of(folder: Path, card: ModelCard) -> pd.DataFrame | None:
 
 
 def _save_records(rows: pd.DataFrame, folder: Path, card: ModelCard) -> None:
-    """The tables of formats 1 to 3 lack the thresholds, which were then the card's."""
+    """Write records that were read elsewhere. If they have no thresholds, the card's apply."""
     thresholds = {f"{task}_threshold": one.threshold for task, one in card.tasks.items()}
     missing = {column: value for column, value in thresholds.items() if column not in rows}
     write_records(rows.assign(**missing), folder, card.weights_id)
 
 
 def load_model(folder: Path | str | None = None) -> Model:
-    """The fold ensemble in a folder, or the starter model."""
+    """Load a model, and check each weight file against its card.
+
+    Args:
+        folder: A model folder, or None for the starter model.
+
+    Raises:
+        TiraError: If the folder is no model, is incomplete or damaged, or is from a newer release.
+    """
     folder = Path(folder or STARTER_DIR)
     card = read_model_card(folder)
     adapter_files = _adapter_files(card)
     if len(card.weights) != card.folds + len(set(adapter_files)) + (card.tissue is not None):
-        raise TiraError(
-            f"{folder / MODEL_FILE} is damaged: its weights are not those it describes."
+        raise damaged_model(
+            folder / MODEL_FILE, "is damaged: its weights are not those it describes."
         )
     width, targets = card.recipe.width, len(card.stage1_targets)
     # Building networks draws random numbers, which must not disturb a caller's seeded work.
@@ -223,11 +243,15 @@ def load_model(folder: Path | str | None = None) -> Model:
             for name in dict.fromkeys(adapter_files)
         }
         adapters = tuple(loaded[name] for name in adapter_files)
-        blanks = (build_network(card.method, width, biology=targets > 0) for _ in range(card.folds))
+        blanks = (
+            build_network(card.method, width, len(card.outputs), biology=targets > 0)
+            for _ in range(card.folds)
+        )
         folds = tuple(
             _checked(blank, folder, card, _fold_file(index)) for index, blank in enumerate(blanks)
         )
-        return Model(card, load_tissue_model(folder) if card.tissue else None, adapters, folds)
+        tissue = load_tissue_model(folder) if card.tissue else None
+    return Model(card, tissue, adapters, folds, folder.resolve())
 
 
 def model_of(folder: Path | str | None, card: ModelCard) -> Model:
@@ -237,10 +261,11 @@ def model_of(folder: Path | str | None, card: ModelCard) -> Model:
 
 @functools.lru_cache(maxsize=1)
 def _model_of(folder: Path | str | None, card_json: str, _patients: tuple[str, ...]) -> Model:
-    """The patients are no part of the JSON, but a model is loaded again when they change."""
+    """`_patients` is only part of the cache's key, since the JSON leaves private ids out."""
     model = load_model(folder)
     if model.card.model_dump_json() != card_json:
-        raise TiraError(f"The model in {folder} has changed since it was loaded. Load it again.")
+        text = f"The model in {folder} has changed since it was loaded. Load it again."
+        raise TiraError(Note("model_changed", text, folder=str(folder)))
     return model
 
 

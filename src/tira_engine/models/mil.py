@@ -1,4 +1,4 @@
-"""What every method's fold network provides."""
+"""What every method's network provides. MIL is multiple-instance learning: one label a bag."""
 
 import copy
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 class Pooled(NamedTuple):
-    """`logits` is (B, 2), for MSI and TMB. `attention` is (B, N) and sums to 1 over the tiles."""
+    """For B bags of N tiles: (B, tasks) `logits`, and (B, N) `attention` that sums to 1 a bag."""
 
     logits: Tensor
     attention: Tensor
@@ -47,7 +47,7 @@ class MilNetwork(nn.Module):
         return masked_bce(self.forward(tiles).logits, labels)
 
     def logit_drops(self, tiles: Tensor) -> Tensor | None:
-        """(N, 2): how far each logit of one (N, D) bag falls when each tile is taken out.
+        """(N, tasks): how far each logit of one (N, D) bag falls when each tile is taken out.
 
         None for methods in which tiles act on one another, where this has no closed form.
         """

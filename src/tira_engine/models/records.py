@@ -1,19 +1,21 @@
 """`M.records/`, which lies beside the model folder `M` and holds all that names its patients.
 
-People pass model folders on, so a card lists public TCGA barcodes alone. Hashes would not do:
-record numbers are so few that all can be tried.
+People share model folders, so a card lists only public TCGA barcodes. Hashing the other ids would
+not hide them, because every possible record number can be tried.
 """
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.tables.table import read_table, write_table
 
 OUT_OF_FOLD_FILE = "out_of_fold.csv"
-# Parts the names in the column `files`, since no file's name can hold it.
+# Separates the names in the column `files`. No file's name can contain it.
 FILE_SEPARATOR = "/"
 
 
@@ -34,28 +36,36 @@ def read_rows(path: Path) -> pd.DataFrame:
 
 
 def find_records(model_folder: Path, name: str, model_id: str) -> pd.DataFrame | None:
-    """The records of this very model, or None. A renamed folder finds them by the model's name."""
+    """The rows of the records of the model with this id, or None if they are not beside it."""
+    return next((rows for _, rows in own_records(model_folder, name, model_id)), None)
+
+
+def own_records(
+    model_folder: Path, name: str, model_id: str
+) -> Iterator[tuple[Path, pd.DataFrame]]:
+    """Each file of records of this very model. A renamed folder finds them by the model's name."""
     folder = model_folder.resolve()
     for path in map(records_file, (folder, folder.parent / Path(name).name)):
         for candidate in (path, _set_aside(path, model_id)):
             rows = _our_rows(candidate)
             if rows is not None and set(rows["model_id"]) == {model_id}:
-                return rows
-    return None
+                yield candidate, rows
 
 
 def require_room_for_records(model_folder: Path) -> None:
     """Refuse, before any work is done, to write records over something of the user's."""
     path = records_file(model_folder)
     if path.parent.is_file() or (path.exists() and _our_rows(path) is None):
-        raise TiraError(
-            f"{path if path.exists() else path.parent} is in the way of the model's records. "
-            "Move it, or give the model another name."
+        found = path if path.exists() else path.parent
+        text = (
+            f"{found} is in the way of the model's records. Move it, or give the model another "
+            "name."
         )
+        raise TiraError(Note("records_in_the_way", text, file=str(found)))
 
 
 def write_records(rows: pd.DataFrame, model_folder: Path, model_id: str) -> None:
-    """Save a row a training patient. The records of an earlier model of this name are kept."""
+    """Save a row for each training patient. An earlier model's records are kept beside them."""
     require_room_for_records(model_folder)
     path = records_file(model_folder)
     earlier = _our_rows(path)

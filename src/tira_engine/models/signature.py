@@ -1,7 +1,8 @@
 """Telling one encoder's features from another's of the same width, where files do not say.
 
-Each encoder has its own mean vector, which all tissue shares in part. Another encoder's has
-nothing to do with it, so the two correlate by chance alone: by about 1 / sqrt(width).
+The mean feature vectors of any two slides correlate strongly if one encoder made both. Those of
+two encoders correlate only by chance, by about 1 / sqrt(width). A model's signature is the mean
+vector of its training cohort.
 """
 
 import numpy as np
@@ -27,6 +28,7 @@ def signature_of(patient_means: Floats) -> tuple[float, ...]:
 
 
 def bears(signature: tuple[float, ...], features: Floats) -> bool:
+    """Whether (N, width) features could be from the encoder that the signature is from."""
     if not signature:
         return True
     return bool(_likeness(features.mean(axis=0), np.array(signature)) >= _CHANCE_LIMIT)

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.adapter import BIOLOGY_WIDTH
 from tira_engine.models.mil import MilNetwork, Pooled, head_drops, weighted_sum
 
@@ -11,26 +10,29 @@ STREAM_WIDTH = 256
 
 
 class TiraNetwork(MilNetwork):
-    """Takes the adapter's [r; q]. Without `biology` it takes r alone, and is the matched ABMIL."""
+    """Takes each tile's residual r followed by its biology vector q, as the adapter gives them."""
 
-    def __init__(self, width: int, *, biology: bool = True) -> None:
+    def __init__(self, width: int, tasks: int, *, biology: bool = True) -> None:
         super().__init__()
         self.width = width
         self.morphology = nn.Linear(width, STREAM_WIDTH)
         self.biology = nn.Linear(BIOLOGY_WIDTH, STREAM_WIDTH) if biology else None
         self.attention = nn.Linear((2 if biology else 1) * STREAM_WIDTH, STREAM_WIDTH)
         self.score = nn.Linear(STREAM_WIDTH, 1, bias=False)
-        # The last layer's two rows are the separate MSI and TMB heads.
+        # Each row of the last layer is one task's head.
         self.head = nn.Sequential(
             nn.Linear(STREAM_WIDTH, STREAM_WIDTH),
             nn.ReLU(),
             nn.Dropout(0.25),
-            nn.Linear(STREAM_WIDTH, len(TASKS)),
+            nn.Linear(STREAM_WIDTH, tasks),
         )
 
     def _scores(self, tiles: Tensor) -> Tensor:
-        """Eq. 9. No activation parts a stream's projection from the attention layer, so for a
-        large bag it is cheaper to multiply their weights first. `multi_dot` finds the order."""
+        """Each tile's attention score before the softmax (Eq. 9).
+
+        The stream projection and the attention layer are both linear, so their weights can be
+        multiplied first. That is cheaper for a large bag, and `multi_dot` picks the cheaper order.
+        """
         layers = [layer for layer in (self.morphology, self.biology) if layer is not None]
         inputs = tiles.flatten(0, -2).split([layer.in_features for layer in layers], -1)
         mixers = self.attention.weight.split(STREAM_WIDTH, -1)
@@ -49,3 +51,10 @@ class TiraNetwork(MilNetwork):
 
     def logit_drops(self, tiles: Tensor) -> Tensor:
         return head_drops(self.head, self._scores(tiles), self.morphology(tiles[:, : self.width]))
+
+
+class Abmil(TiraNetwork):
+    """The matched baseline: the same network without the biology stream, so it takes r alone."""
+
+    def __init__(self, width: int, tasks: int) -> None:
+        super().__init__(width, tasks, biology=False)

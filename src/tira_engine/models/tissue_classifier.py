@@ -5,13 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from tira_engine.core.arrays import Floats
-from tira_engine.core.tissue import CODES
 
 FAMILIAR_AXES = 128
 
 
 class TissueClassifier(nn.Module):
-    """It also remembers what its training tiles were like, to tell how far a tile departs.
+    """Classifies tiles, and measures how unlike the training tiles they are, and at what scale.
 
     With `tells_adenoma`, a second head says which tumor tiles are adenoma and not carcinoma.
     """
@@ -22,7 +21,7 @@ class TissueClassifier(nn.Module):
     spreads: Tensor
     probe: Tensor
 
-    def __init__(self, width: int, *, tells_adenoma: bool = False) -> None:
+    def __init__(self, width: int, classes: int, *, tells_adenoma: bool = False) -> None:
         super().__init__()
         axes = min(FAMILIAR_AXES, width // 2)
         self.register_buffer("center", torch.zeros(width))
@@ -32,7 +31,7 @@ class TissueClassifier(nn.Module):
         self.register_buffer("spreads", torch.ones(axes + 1))
         self.register_buffer("probe", torch.zeros(width + 1))
         self.layers = nn.Sequential(
-            nn.Linear(width, 256), nn.ReLU(), nn.Dropout(0.25), nn.Linear(256, len(CODES))
+            nn.Linear(width, 256), nn.ReLU(), nn.Dropout(0.25), nn.Linear(256, classes)
         )
         self.adenoma = nn.Linear(256, 1) if tells_adenoma else None
 
@@ -45,7 +44,7 @@ class TissueClassifier(nn.Module):
 
     @torch.inference_mode()
     def probabilities(self, features: Floats) -> Floats:
-        """(N, 9) in the order of `CODES`."""
+        """(N, classes) probabilities of (N, width) features, in the order of the card's classes."""
         return np.asarray(self(torch.from_numpy(features)).softmax(-1))
 
     @torch.inference_mode()
@@ -58,7 +57,7 @@ class TissueClassifier(nn.Module):
 
     @torch.inference_mode()
     def strangeness(self, features: Floats) -> Floats:
-        """(N,) Mahalanobis distances from the training tiles, which average about 1 themselves."""
+        """(N,) Mahalanobis distances from the training tiles. A typical training tile's is 1."""
         z = self.standardized(torch.from_numpy(features))
         along = z @ self.axes
         beyond = (z.square().sum(-1) - along.square().sum(-1)).clamp(min=0)

@@ -1,10 +1,11 @@
-"""What the training patients cannot teach, or would give away, found before anything is fitted.
+"""Checks before training: tasks and stage 1 targets that cannot be learnt, or that leak a label.
 
 The notes go into the model's card, so none of them names a patient.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -12,21 +13,28 @@ from tira_engine.cohorts.labels import Patient
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
-from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
+from tira_engine.core.tasks import DEFAULT_TASKS, task_named
 from tira_engine.evaluation.metrics import auroc
+from tira_engine.training.settings import TrainSettings
 
 # A finding is taken for real if chance alone gives it once in this many cohorts.
 _RARE = 10_000
 
 
 def usable_targets(
-    names: Sequence[str], values: Floats, patients: Sequence[Patient], *, from_table: bool
+    values: Floats, patients: Sequence[Patient], settings: TrainSettings, *, from_table: bool
 ) -> tuple[Flags, list[Note]]:
-    """Which stage 1 targets to keep. `values` has a row a patient, and then one a window."""
+    """Which stage 1 targets to keep, and notes on the others.
+
+    `values` has a column for each target, a row for each patient, and then one for each window of
+    the unlabelled slides. Only targets `from_table` can be a label under another name.
+    """
     known = (~np.isnan(values)).sum(axis=0)
     blank = known < 2
     columns = values[: len(patients)].T
-    is_label = np.array([from_table and _is_a_label(one, patients) for one in columns], bool)
+    is_label = np.array(
+        [from_table and _is_a_label(one, patients, settings.tasks) for one in columns], bool
+    )
     keep = ~blank & ~is_label
     cause = "" if from_table else " Spatial ones need whole slides with coordinates."
     findings = {
@@ -38,21 +46,22 @@ def usable_targets(
         ),
     }
     notes = [
-        Note(code, text.format(", ".join(np.array(names)[which])))
+        Note(code, text.format(", ".join(names)), targets=names)
         for code, (which, text) in findings.items()
-        if which.any()
+        if (names := tuple(compress(settings.targets, which)))
     ]
-    if len(names) and not keep.any():
-        raise TiraError(
-            f"No stage 1 target is left. {' '.join(notes)} Give other measurements as "
-            "--descriptors, or train --method abmil."
+    if not keep.any():
+        text = (
+            f"No stage 1 target is left. {' '.join(notes)} Give other measurements, or train the "
+            "method abmil, which needs none."
         )
+        raise TiraError(Note("no_stage1_targets", text))
     return keep, notes
 
 
-def _is_a_label(values: Floats, patients: Sequence[Patient]) -> bool:
-    """Whether one cutoff sorts all patients by a label, as a copy of it or its score would."""
-    for task in TASKS:
+def _is_a_label(values: Floats, patients: Sequence[Patient], tasks: Sequence[str]) -> bool:
+    """Whether one cutoff on the values gives every patient's label, as a copy of it would."""
+    for task in tasks:
         truth, known = labelled(patients, task, values)
         could_be_chance = math.comb(len(truth), int(truth.sum())) < 2 * _RARE
         if not could_be_chance and abs(auroc(truth, known) - 0.5) > 0.5 - 1e-9:
@@ -67,14 +76,27 @@ def labelled(patients: Sequence[Patient], task: str, values: Floats) -> tuple[Fl
     return labels[is_known] == 1, values[is_known]
 
 
-def unlearnable_tmb(patients: Sequence[Patient], folds: int) -> Note | None:
-    """Says so if TMB has labels, but too few of one class. Too few for MSI stop the training."""
-    labels = [patient.tmb for patient in patients]
-    high, low = labels.count(True), labels.count(False)
-    if min(high, low) >= folds or not high + low:
-        return None
-    return Note(
-        "task_not_learnt",
-        f"TMB was not learnt and gets no score: {high} patients are {POSITIVE_NAMES['tmb']} and "
-        f"{low} are not, where {folds} of each are needed.",
+def truth_of(patients: Sequence[Patient], task: str) -> Flags:
+    """Which patients are positive. All of them must have the task's label."""
+    return np.array([patient.label(task) for patient in patients], bool)
+
+
+def by_class(patients: Sequence[Patient], task: str) -> list[list[Patient]]:
+    """The positive patients, and then the negative ones."""
+    return [[p for p in patients if p.label(task) == label] for label in (True, False)]
+
+
+def unlearnable_tasks(
+    patients: Sequence[Patient], tasks: Sequence[str], folds: int
+) -> tuple[list[str], list[Note]]:
+    """The tasks beside the main one that have too few patients of a class, and a note on them."""
+    counts = {task: list(map(len, by_class(patients, task))) for task in tasks[1:]}
+    too_few = [task for task, sizes in counts.items() if min(sizes) < folds]
+    # Many tables have MSI alone. Nobody who trains with the defaults on one expects a TMB score.
+    told = [task for task in too_few if sum(counts[task]) or tasks != DEFAULT_TASKS]
+    text = " ".join(
+        f"{task.label} was not learnt and gets no score: {counts[task.name][0]} patients are "
+        f"{task.positive} and {counts[task.name][1]} are not, where {folds} of each are needed."
+        for task in map(task_named, told)
     )
+    return too_few, [Note("task_not_learnt", text, tasks=tuple(told))] if told else []

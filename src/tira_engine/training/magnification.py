@@ -55,7 +55,7 @@ def _mosaic(
     rng: np.random.Generator,
 ) -> Pixels:
     side_px = spec.input_px
-    # Seams and softness vary apart from the factor, so that the probe cannot lean on them.
+    # Seams and blur are drawn independently of the factor, so the probe cannot rely on them.
     across = int(rng.integers(min(math.ceil(shrink), _MOST_ACROSS), _MOST_ACROSS + 1))
     soft_px = round(side_px / max(1, rng.uniform(-0.5, spec.max_upsampling)))
     cell_px = math.ceil(side_px / across)
@@ -76,7 +76,7 @@ def fit_probe(
 ) -> None:
     """Ridge regression from standardized features to the logarithm of the factor.
 
-    Mosaics are softer than real tiles, so the zero is set on `unscaled` real ones.
+    Mosaics are blurrier than real tiles, so the intercept is set from `unscaled` real tiles.
     """
     z = classifier.standardized(torch.from_numpy(features)).double()
     wanted, centered = torch.from_numpy(log_shrinks), z - z.mean(0)

@@ -28,19 +28,22 @@ def choose_reference(
         return None, np.zeros(len(patients), bool)
     if not fewer:
         listed = ", ".join(sorted({p.cohort for p in patients if p.cohort})) or "none"
-        raise TiraError(
+        text = (
             f"The reference '{name}' must be one of at least two cohorts among the training "
             f"patients. The label table's 'cohort' column gives them: {listed}."
         )
+        raise TiraError(Note("unknown_reference", text, cohort=name))
     if fewer < _LEAST_PATIENTS:
-        raise TiraError(
+        text = (
             f"The reference '{name}' has {members.sum()} of the {len(patients)} patients. It "
             f"needs at least {_LEAST_PATIENTS}, and as many outside it. Choose another, or 'none'."
         )
+        raise TiraError(Note("small_reference", text, patients=int(members.sum())))
     if not is_random:
         return name, members
     if 2 * members.sum() > len(patients):
-        raise TiraError(f"There are too few other patients to draw as many as {name} has.")
+        text = f"There are too few other patients to draw as many as {name} has."
+        raise TiraError(Note("large_reference", text, cohort=name))
     others = np.random.default_rng(settings.seed).permutation(np.flatnonzero(~members))
     return "random", np.isin(np.arange(len(patients)), others[: members.sum()])
 
@@ -48,7 +51,7 @@ def choose_reference(
 def reference_note(
     patients: Sequence[Patient], members: Flags, settings: TrainSettings
 ) -> Note | None:
-    """Says so if the reference is small, or if the default one was too small to be used."""
+    """A note if the reference is small, or if the default one was too small to be used."""
     outcome = "so the suppressed direction is uncertain"
     if _choice(settings) == "auto" and not members.any():
         members = _members(patients, PAPER_REFERENCE)
@@ -58,6 +61,7 @@ def reference_note(
     return Note(
         "small_reference",
         f"The reference cohort has {members.sum()} of the {len(members)} patients, {outcome}.",
+        patients=int(members.sum()),
     )
 
 

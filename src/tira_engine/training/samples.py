@@ -8,6 +8,7 @@ import numpy as np
 from tira_engine.bags.bag import Bag
 from tira_engine.core.arrays import Floats
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.models.folder import TissueModel
 from tira_engine.topology.descriptors import describe, describe_bag
 from tira_engine.training.stage1 import Sample, Subset
@@ -18,7 +19,7 @@ _MIN_WINDOW_TILES = 40
 def patient_descriptors(bags: Sequence[Bag], tissue: TissueModel, names: Sequence[str]) -> Floats:
     """Each slide's descriptors, averaged by tile count over the slides that have a value."""
     classes = tissue.classifier.probabilities
-    slides = [describe_bag(bag, classes(bag.features)) for bag in bags]
+    slides = [describe_bag(bag, classes(bag.features), tissue.card.tissues) for bag in bags]
     values = np.array([[slide.descriptors[name] for name in names] for slide in slides])
     weights = np.array([bag.tiling.total for bag in bags])[:, None] * ~np.isnan(values)
     with np.errstate(invalid="ignore"):
@@ -37,7 +38,8 @@ def window_samples(
     """Half-overlapping square windows of a slide, each described as a slide of its own."""
     xy = bag.tiling.xy_px
     if xy is None or bag.tiling.is_partial or not bag.tiling.tile_px:
-        raise TiraError(f"{bag.name} cannot be cut into windows. Embed the whole slide.")
+        text = f"{bag.name} cannot be cut into windows. Embed the whole slide."
+        raise TiraError(Note("no_windows", text, name=bag.name))
     probabilities = tissue.classifier.probabilities(bag.features)
     side_px = bag.tiling.tile_px * max(2, round(1000 * window_mm / bag.recipe.tile_um))
     starts = (
@@ -46,6 +48,6 @@ def window_samples(
     for corner in product(*starts):
         inside = ((xy >= corner) & (xy - corner < side_px)).all(axis=1)
         if inside.sum() >= _MIN_WINDOW_TILES:
-            values = describe(probabilities[inside], xy[inside]).descriptors
+            values = describe(probabilities[inside], xy[inside], tissue.card.tissues).descriptors
             targets = np.array([values[name] for name in names])
             yield sample_of(bag.features[inside], targets, Subset.UNLABELLED)

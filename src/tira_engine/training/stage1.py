@@ -1,5 +1,6 @@
 """Stage 1: the suppression direction, and the projector under topology supervision (Eq. 1 to 7)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -11,9 +12,11 @@ from torch import Tensor
 from tira_engine.core.arrays import Floats
 from tira_engine.core.devices import seeded
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, quiet, track
 from tira_engine.models.adapter import Adapter
-from tira_engine.models.folder import finished
+from tira_engine.models.weights import finished
+from tira_engine.training.curves import Epoch, with_kept
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.steadying import Variation, fit_steadying
 
@@ -21,6 +24,8 @@ BANDWIDTHS = (0.5, 1.0, 5.0, 10.0, 25.0, 50.0)
 
 
 class Subset(IntEnum):
+    """The paper's two sides of the suppressed direction, and windows that are on neither."""
+
     CANCER = 0
     REFERENCE = 1
     UNLABELLED = 2
@@ -87,8 +92,13 @@ def fit_adapter(
     settings: TrainSettings,
     on_progress: OnProgress = quiet,
     variation: Variation | None = None,
-) -> Adapter:
-    """Everything that is frozen before stage 2. No MSI or TMB label comes in here."""
+    held_out: Sequence[Sample] = (),
+) -> tuple[Adapter, list[Epoch]]:
+    """Fit all that is frozen before stage 2, and give it with the projector's learning curve.
+
+    No task's label is used. The `held_out` samples only give the curve its validation loss.
+    """
+    curve = []
     with seeded(settings.seed):
         adapter = Adapter(len(samples[0].mean), len(samples[0].targets), steady=bool(variation))
         if settings.suppresses:
@@ -102,16 +112,20 @@ def fit_adapter(
         if variation:
             fit_steadying(adapter, variation, settings.steady)
         if adapter.has_projector:
-            _fit_projector(adapter, samples, settings, on_progress)
-    return finished(adapter)
+            _fit_target_scale(adapter, samples)
+            curve = _fit_projector(adapter, samples, held_out, settings, on_progress)
+    return finished(adapter), curve
 
 
 def _fit_projector(
-    adapter: Adapter, samples: Sequence[Sample], settings: TrainSettings, on_progress: OnProgress
-) -> None:
-    means = _tensor(np.stack([sample.mean for sample in samples]))
-    subsets = torch.tensor([sample.subset for sample in samples])
-    targets = _standardized(adapter, _tensor(np.stack([sample.targets for sample in samples])))
+    adapter: Adapter,
+    samples: Sequence[Sample],
+    held_out: Sequence[Sample],
+    settings: TrainSettings,
+    on_progress: OnProgress,
+) -> list[Epoch]:
+    means, targets, subsets = _stacked(adapter, samples)
+    validation = _stacked(adapter, held_out) if held_out else None
     optimizer = torch.optim.Adam(
         adapter.parameters(),
         lr=settings.stage1_learning_rate,
@@ -119,21 +133,43 @@ def _fit_projector(
         fused=True,
     )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.stage1_epochs)
+    curve = []
     for _ in track(range(settings.stage1_epochs), "Stage 1", on_progress):
+        total, validation_loss = 0.0, math.nan
+        adapter.train()
         for batch in torch.randperm(len(samples)).split(settings.stage1_batch):
             optimizer.zero_grad()
-            stage1_loss(adapter, means[batch], targets[batch], subsets[batch], settings).backward()
+            loss = stage1_loss(adapter, means[batch], targets[batch], subsets[batch], settings)
+            loss.backward()
             optimizer.step()
+            total += loss.item() * len(batch)
         schedule.step()
+        if validation:
+            # Without dropout this draws no random number, so it cannot change the training.
+            with torch.no_grad():
+                validation_loss = stage1_loss(adapter.eval(), *validation, settings).item()
+        curve.append(Epoch(total / len(samples), validation_loss))
+    return with_kept(curve, len(curve) - 1)
 
 
-def _standardized(adapter: Adapter, targets: Tensor) -> Tensor:
+def _fit_target_scale(adapter: Adapter, samples: Sequence[Sample]) -> None:
+    targets = _tensor(np.stack([sample.targets for sample in samples]))
     if targets.isnan().all():
-        raise TiraError("No training patient has a value for any stage 1 target.")
+        text = "No training patient has a value for any stage 1 target."
+        raise TiraError(Note("no_stage1_targets", text))
     adapter.target_mean = targets.nanmean(0).nan_to_num()
     sd = (targets - adapter.target_mean).square().nanmean(0).sqrt().nan_to_num()
     adapter.target_sd = torch.where(sd > 1e-8, sd, 1.0)
-    return (targets - adapter.target_mean) / adapter.target_sd
+
+
+def _stacked(adapter: Adapter, samples: Sequence[Sample]) -> tuple[Tensor, Tensor, Tensor]:
+    """The samples' mean features, standardized targets and subsets, a row for each."""
+    targets = _tensor(np.stack([sample.targets for sample in samples]))
+    return (
+        _tensor(np.stack([sample.mean for sample in samples])),
+        (targets - adapter.target_mean) / adapter.target_sd,
+        torch.tensor([sample.subset for sample in samples]),
+    )
 
 
 def _tensor(values: Floats) -> Tensor:

@@ -14,11 +14,14 @@ from tira_engine.cohorts.labels import Patient
 from tira_engine.core.arrays import Floats, Ints
 from tira_engine.core.devices import best_device, has_fast_bf16, working_on
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, Progress
-from tira_engine.core.tasks import TASKS
+from tira_engine.core.tasks import task_named
 from tira_engine.evaluation.metrics import auroc
-from tira_engine.models.folder import finished
-from tira_engine.models.mil import MilNetwork
+from tira_engine.models.mil import MilNetwork, masked_bce
+from tira_engine.models.weights import finished
+from tira_engine.training.checks import by_class, truth_of
+from tira_engine.training.curves import Epoch, with_kept
 from tira_engine.training.settings import TrainSettings
 from tira_engine.training.store import BagStore
 
@@ -28,32 +31,39 @@ _VALIDATION_SHARE = 0.2
 
 
 def assign_folds(patients: Sequence[Patient], settings: TrainSettings) -> Ints:
-    """The fold that holds out each patient, stratified by MSI."""
-    msi = np.array([patient.msi for patient in patients], bool)
-    if min(msi.sum(), (~msi).sum()) < settings.folds:
-        raise TiraError(
-            f"{settings.folds} folds need at least {settings.folds} MSI-H patients and as many "
-            f"others, but there are {msi.sum()} and {(~msi).sum()}."
+    """The fold that holds out each patient. Each has a like share of the main task's positives."""
+    truth, positive = (
+        truth_of(patients, settings.main_task),
+        task_named(settings.main_task).positive,
+    )
+    positives, others = int(truth.sum()), int((~truth).sum())
+    if min(positives, others) < settings.folds:
+        text = (
+            f"{settings.folds} folds need at least {settings.folds} {positive} patients and as "
+            f"many others, but there are {positives} and {others}."
         )
+        raise TiraError(Note("too_few_patients", text, positives=positives, others=others))
     hospitals = None
     if settings.split_by == "hospital":
         hospitals = [patient.hospital for patient in patients]
         if None in hospitals or len(set(hospitals)) < settings.folds:
-            raise TiraError(
+            text = (
                 f"Holding out hospitals needs at least {settings.folds} of them, and one for every "
                 "patient. Add a 'hospital' column to the label table."
             )
+            raise TiraError(Note("too_few_hospitals", text, folds=settings.folds))
     splitter = (StratifiedGroupKFold if hospitals else StratifiedKFold)(
         settings.folds, shuffle=True, random_state=settings.seed
     )
     folds = np.empty(len(patients), np.int64)
-    for fold, (_, held_out) in enumerate(splitter.split(msi, msi, hospitals)):
-        if not len(held_out) or np.ptp(np.delete(msi, held_out).astype(int)) == 0:
-            raise TiraError(
+    for fold, (_, held_out) in enumerate(splitter.split(truth, truth, hospitals)):
+        if not len(held_out) or np.ptp(np.delete(truth, held_out).astype(int)) == 0:
+            text = (
                 f"The hospitals cannot be split into {settings.folds} folds that each hold some "
-                "out and leave both MSI-H and other patients to train on. Use fewer folds, or add "
-                "hospitals."
+                f"out and leave both {positive} and other patients to train on. Use fewer folds, "
+                "or add hospitals."
             )
+            raise TiraError(Note("too_few_hospitals", text, folds=settings.folds))
         folds[held_out] = fold
     return folds
 
@@ -63,14 +73,14 @@ def training_and_validation(
 ) -> tuple[Sequence[Patient], Sequence[Patient]]:
     """The patients that a fold learns from, and those who pick its epoch, if any do.
 
-    The best of many epochs looks better than it is on those who picked it, even on pure noise. So
-    they are a share of each class of the training folds, and not the held-out patients.
+    The best of many epochs looks better than it is on the patients who picked it, even on pure
+    noise. So a share of each class of the training folds picks it, and not the held-out patients.
     """
     if not settings.patience:
         return training, ()
     if settings.protocol == "paper":
         return training, held_out
-    classes = [[patient for patient in training if patient.msi == high] for high in (True, False)]
+    classes = by_class(training, settings.main_task)
     if min(map(len, classes)) < 2:
         return training, ()
     rng = np.random.default_rng(settings.seed)
@@ -79,8 +89,8 @@ def training_and_validation(
         for members in classes
         for row in rng.permutation(len(members))[: math.ceil(_VALIDATION_SHARE * len(members))]
     ]
-    chosen = set(validation)
-    return [patient for patient in training if patient not in chosen], validation
+    chosen = {patient.id for patient in validation}
+    return [patient for patient in training if patient.id not in chosen], validation
 
 
 def fit_fold(
@@ -91,17 +101,18 @@ def fit_fold(
     settings: TrainSettings,
     stage: str,
     on_progress: OnProgress,
-) -> MilNetwork:
-    """Train, and keep the epoch with the best validation MSI AUROC for both heads.
+) -> tuple[MilNetwork, list[Epoch]]:
+    """Train one fold's network, and give it with its learning curve.
 
-    Without both classes in `validation`, there is no AUROC to choose by, and the last is kept.
+    The epoch with the best validation AUROC on the main task is kept, for all tasks. If
+    `validation` lacks either class there is no AUROC, and the last epoch is kept.
     """
     device = best_device()
     with working_on(device):
-        best = _best_epoch(
+        best, curve = _best_epoch(
             network.to(device), store, training, validation, settings, stage, on_progress
         )
-        return finished(best)
+        return finished(best), curve
 
 
 def _best_epoch(
@@ -112,7 +123,7 @@ def _best_epoch(
     settings: TrainSettings,
     stage: str,
     on_progress: OnProgress,
-) -> MilNetwork:
+) -> tuple[MilNetwork, list[Epoch]]:
     optimizer = torch.optim.Adam(
         network.parameters(),
         lr=settings.learning_rate,
@@ -120,23 +131,29 @@ def _best_epoch(
         fused=True,
     )
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, settings.epochs)
-    truth = np.array([patient.msi for patient in validation], bool)
+    truth = truth_of(validation, settings.main_task)
     stops_early = truth.any() and not truth.all()
-    best, best_epoch, best_merit = network, 0, (-1.0, 0.0)
+    best, best_epoch, best_merit = network, settings.epochs - 1, (-1.0, 0.0)
+    curve = []
     for epoch in range(settings.epochs):
         on_progress(Progress(stage, epoch, settings.epochs))
-        _train_epoch(network.train(), optimizer, store, training, settings)
+        loss = _train_epoch(network.train(), optimizer, store, training, settings)
         schedule.step()
         if not stops_early:
+            curve.append(Epoch(loss))
             continue
-        scores = score_patients(network, store, validation, settings.precision)[:, 0]
-        # A few patients often give equal AUROCs, and the first such epoch has hardly learnt.
+        logits = _logits(network, store, validation, settings.precision)
+        scores = np.asarray(logits.sigmoid())[:, 0]
+        # A few patients often give equal AUROCs, and the first such epoch has hardly learnt. So
+        # the Brier score breaks ties.
         brier = float(np.mean((scores - truth) ** 2)) if settings.protocol == "strict" else 0.0
         if (merit := (auroc(truth, scores), -brier)) > best_merit:
             best, best_epoch, best_merit = copy.deepcopy(network), epoch, merit
+        validation_loss = masked_bce(logits, _labels(validation, settings.tasks).double())
+        curve.append(Epoch(loss, float(validation_loss), merit[0]))
         if epoch - best_epoch >= settings.patience:
             break
-    return best
+    return best, with_kept(curve, best_epoch)
 
 
 def _train_epoch(
@@ -145,8 +162,9 @@ def _train_epoch(
     store: BagStore,
     patients: Sequence[Patient],
     settings: TrainSettings,
-) -> None:
-    device = next(network.parameters()).device
+) -> float:
+    """One pass over the patients. Gives their mean loss."""
+    device, total = next(network.parameters()).device, 0.0
     for step in torch.randperm(len(patients)).split(settings.bags_per_step):
         chosen = [patients[index] for index in step.tolist()]
         optimizer.zero_grad()
@@ -155,11 +173,14 @@ def _train_epoch(
             bags = [store.for_training(patient.id) for patient in group]
             tiles = torch.stack(bags) if len(bags) > 1 else bags[0][None]
             with _on_device(tiles, device, settings.precision) as moved:
-                loss = network.loss(moved, _labels(group).to(device))
-            if not loss.isfinite():
-                raise TiraError("Training diverged. Lower --learning-rate, or add --standardize.")
+                loss = network.loss(moved, _labels(group, settings.tasks).to(device))
+            total += loss.item() * len(group)
+            if not math.isfinite(total):
+                text = "Training diverged. Lower the learning rate, or standardize the features."
+                raise TiraError(Note("training_diverged", text))
             (loss * len(group) / len(chosen)).backward()
         optimizer.step()
+    return total / len(patients)
 
 
 @contextmanager
@@ -172,19 +193,24 @@ def _on_device(tiles: Tensor, device: torch.device, precision: str) -> Iterator[
         yield tiles.to(device).float()
 
 
-def _labels(patients: Sequence[Patient]) -> Tensor:
-    rows = [[patient.label(task) for task in TASKS] for patient in patients]
+def _labels(patients: Sequence[Patient], tasks: Sequence[str]) -> Tensor:
+    """(patients, tasks): 1 or 0, and NaN where the label is unknown."""
+    rows = [[patient.label(task) for task in tasks] for patient in patients]
     return torch.from_numpy(np.array(rows, np.float32))
 
 
 @torch.no_grad()
-def score_patients(
-    network: MilNetwork, store: BagStore, patients: Sequence[Patient], precision: str = "exact"
-) -> Floats:
-    """(patients, 2) probabilities."""
+def _logits(
+    network: MilNetwork, store: BagStore, patients: Sequence[Patient], precision: str
+) -> Tensor:
     device = next(network.eval().parameters()).device
     logits = []
     for patient in patients:
         with _on_device(store.for_scoring(patient.id)[None], device, precision) as tiles:
             logits.append(network(tiles).logits[0].float())
-    return np.asarray(torch.stack(logits).cpu().double().sigmoid())
+    return torch.stack(logits).cpu().double()
+
+
+def score_patients(network: MilNetwork, store: BagStore, patients: Sequence[Patient]) -> Floats:
+    """(patients, tasks) probabilities, computed in full precision."""
+    return np.asarray(_logits(network, store, patients, "exact").sigmoid())

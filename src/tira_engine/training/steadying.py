@@ -1,7 +1,7 @@
 """Finding the directions in which one patient's own features vary, so that they can be damped.
 
-What changes with the stain, the focus or the place in the tumor cannot be the patient's label. A
-small cohort is too small to learn that from its labels, but its tiles show it without any.
+Whatever changes with the stain, the focus or the place in the tumor cannot tell the patient's
+label. A small cohort has too few labels to learn to ignore it, but finding it needs no labels.
 """
 
 from dataclasses import dataclass

@@ -22,14 +22,18 @@ _MEMORY_BUDGET_BYTES = 2**30
 
 @dataclass(frozen=True, eq=False)
 class PooledTiles:
-    """A patient's N pooled tiles. `views` is (V, N, width): first as they are, then each view."""
+    """The N tiles of a patient that the model is to pool.
+
+    `views` is (V, N, width): the tiles' own features first, then those of each augmented view.
+    `fields` is (N,): tiles that were embedded together, or cut from one image, share a number.
+    """
 
     views: Floats
     fields: Ints
 
 
 def seeded_draw(fields: Ints, size: int, seed: int, patient_id: str) -> Ints:
-    """At most `size` rows, in their order: the same draw whatever else is trained."""
+    """The sorted rows of at most `size` tiles. They depend only on the seed and the patient."""
     rng = np.random.default_rng([seed, zlib.crc32(patient_id.encode())])
     return _by_field(fields, size, rng.permutation)
 
@@ -61,7 +65,8 @@ def pooled_views(
         if bag.views is not None and shared:
             views = np.concatenate([views, bag.views[:shared]])
         if tissue is not None and pooled_tissue:
-            is_pooled = pooled_tiles(tissue.classifier.probabilities(bag.features), pooled_tissue)
+            probabilities = tissue.classifier.probabilities(bag.features)
+            is_pooled = pooled_tiles(probabilities, pooled_tissue, tissue.card.tissues)
             views = views[:, is_pooled]
         parts.append(views)
         chosen.append(is_pooled)

@@ -10,10 +10,11 @@ from tira_engine.cohorts.labels import Patient
 from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
 from tira_engine.core.progress import OnProgress, track
+from tira_engine.core.tasks import task_named
 from tira_engine.models.card import ForeignCard
 from tira_engine.models.signature import signature_of
 from tira_engine.training.bag_sizes import telling_sizes
-from tira_engine.training.checks import unlearnable_tmb, usable_targets
+from tira_engine.training.checks import unlearnable_tasks, usable_targets
 from tira_engine.training.data import TrainingData
 from tira_engine.training.reference import choose_reference, reference_note
 from tira_engine.training.samples import sample_of, window_samples
@@ -25,10 +26,15 @@ from tira_engine.training.store import pooled_views
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """The patients who take part. `samples` has one of each, and then the unlabelled windows.
+    """What one pass over the training files found.
 
-    `settings` has only the stage 1 targets that are learnt. `notes` are for the model's card.
-    `tiles` is the size of each patient's bag, and `thins` says that those sizes tell the label.
+    Attributes:
+        cases: The patients who take part.
+        samples: For stage 1: one for each patient, and then the windows of unlabelled slides.
+        settings: The settings, with only those stage 1 targets that can be learnt.
+        tiles: The size of each patient's bag, by id.
+        thins: Whether those sizes give away the label, so that bags must be thinned for training.
+        notes: What the model's card should say about all this.
     """
 
     cases: list[Case]
@@ -50,25 +56,45 @@ def survey_cohort(
     data: TrainingData,
     settings: TrainSettings,
     on_progress: OnProgress,
-    on_note: Callable[[str], None],
+    on_note: Callable[[Note], None],
 ) -> Survey:
+    data = _with_main_label(data, settings, on_note)
     survey = _with_usable_targets(_read(data, settings, on_progress, on_note), data)
     survey = _with_thinning(_with_learnable_tasks(_with_reference(survey)))
     if data.descriptors is not None and survey.settings.stage1_targets:
         measured = sum(not np.isnan(sample.targets).all() for sample in survey.samples)
-        names = ", ".join(survey.settings.targets)
-        on_note(f"Stage 1 targets, known for {measured} patients: {names}")
-    on_note(f"Reference cohort: {survey.reference or 'none, so no direction is suppressed'}.")
+        names = survey.settings.targets
+        text = f"Stage 1 targets, known for {measured} patients: {', '.join(names)}"
+        on_note(Note("stage1_targets", text, patients=measured, targets=names))
+    text = f"Reference cohort: {survey.reference or 'none, so no direction is suppressed'}."
+    on_note(Note("reference_cohort", text, cohort=survey.reference or ""))
     for note in survey.notes:
         on_note(note)
     return survey
+
+
+def _with_main_label(
+    data: TrainingData, settings: TrainSettings, on_note: Callable[[Note], None]
+) -> TrainingData:
+    """Without the patients who lack the main task's label, who must not count as negative."""
+    cases, task = data.cohort.cases, task_named(settings.main_task)
+    unknown = tuple(case.patient.id for case in cases if case.patient.label(task.name) is None)
+    if len(unknown) == len(cases):
+        text = f"No patient has a label for {task.label}. Read the label table for that task."
+        raise TiraError(Note("task_without_labels", text, task=task.name))
+    if not unknown:
+        return data
+    text = f"No {task.label} label, left out ({len(unknown)}): {', '.join(unknown)}"
+    on_note(Note("unlabelled_left_out", text, task=task.name, patients=unknown))
+    known = tuple(case for case in cases if case.patient.id not in unknown)
+    return replace(data, cohort=replace(data.cohort, cases=known))
 
 
 def _read(
     data: TrainingData,
     settings: TrainSettings,
     on_progress: OnProgress,
-    on_note: Callable[[str], None],
+    on_note: Callable[[Note], None],
 ) -> Survey:
     """The patients who have enough tiles to pool, and a stage 1 sample of each."""
     variation = Variation() if settings.steady else None
@@ -88,9 +114,13 @@ def _read(
         tiles[case.patient.id] = min(len(pooled.fields), settings.bag_size or settings.max_tiles)
         cases.append(case)
     if not cases:
-        raise TiraError(f"No patient has {least} or more tiles to pool. See --bag-size and --pool.")
+        text = (
+            f"No patient has {least} or more tiles to pool. Use smaller bags, or pool more tissue."
+        )
+        raise TiraError(Note("no_bag_large_enough", text, tiles=least))
     if too_few:
-        on_note(f"Under {least} tiles to pool, left out ({len(too_few)}): {', '.join(too_few)}")
+        text = f"Under {least} tiles to pool, left out ({len(too_few)}): {', '.join(too_few)}"
+        on_note(Note("small_bags_left_out", text, tiles=least, patients=tuple(too_few)))
     foreign = None
     if layouts:
         signature = signature_of(np.stack([sample.mean for sample in samples]))
@@ -113,7 +143,7 @@ def _with_usable_targets(survey: Survey, data: TrainingData) -> Survey:
         return survey
     values = np.stack([sample.targets for sample in survey.samples])
     from_table = data.descriptors is not None
-    keep, notes = usable_targets(names, values, survey.patients, from_table=from_table)
+    keep, notes = usable_targets(values, survey.patients, survey.settings, from_table=from_table)
     return replace(
         survey,
         samples=[replace(sample, targets=sample.targets[keep]) for sample in survey.samples],
@@ -133,15 +163,18 @@ def _with_reference(survey: Survey) -> Survey:
 
 
 def _with_thinning(survey: Survey) -> Survey:
-    note = telling_sizes(survey.patients, survey.tiles)
+    note = telling_sizes(survey.patients, survey.tiles, survey.settings.main_task)
     if note is None or survey.settings.protocol == "paper":
         return survey
     return replace(survey, thins=True, notes=(*survey.notes, note))
 
 
 def _with_learnable_tasks(survey: Survey) -> Survey:
-    note = unlearnable_tmb(survey.patients, survey.settings.folds)
-    if note is None:
-        return survey
-    cases = [replace(case, patient=replace(case.patient, tmb=None)) for case in survey.cases]
-    return replace(survey, cases=cases, notes=(*survey.notes, note))
+    """Without the labels of tasks that have too few, so that nothing is learnt from those."""
+    settings = survey.settings
+    too_few, notes = unlearnable_tasks(survey.patients, settings.tasks, settings.folds)
+    cases = []
+    for case in survey.cases:
+        labels = {task: one for task, one in case.patient.labels.items() if task not in too_few}
+        cases.append(replace(case, patient=replace(case.patient, labels=labels)))
+    return replace(survey, cases=cases, notes=(*survey.notes, *notes))

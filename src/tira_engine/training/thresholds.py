@@ -12,7 +12,6 @@ import numpy as np
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.labels import Patient
 from tira_engine.core.arrays import Flags, Floats
-from tira_engine.core.tasks import TASKS
 from tira_engine.evaluation.metrics import best_threshold
 from tira_engine.evaluation.rule_out import threshold_for_sensitivity
 from tira_engine.models.mil import MilNetwork
@@ -25,7 +24,7 @@ from tira_engine.training.store import BagStore, pooled_views
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """A patient's held-out scores: (2,) of their one `bag`, and (slides, 2) of each slide alone.
+    """A patient's held-out scores: (tasks,) of their whole `bag`, (slides, tasks) of each slide.
 
     `tiles` has each slide's number of tiles, by which their mean is weighted.
     """
@@ -64,19 +63,20 @@ def score_held_out(
 
 
 def patient_threshold(
-    patients: Sequence[Patient], scores: Floats, task: str, sensitivity: float | None
+    patients: Sequence[Patient], scores: Floats, task: str, settings: TrainSettings
 ) -> float:
-    """The threshold for one score a patient. `scores` has a column for each task."""
-    return _fitted(*labelled(patients, task, scores[:, TASKS.index(task)]), sensitivity)
+    """The threshold for one score for each patient. `scores` has a column for each task."""
+    truth, known = labelled(patients, task, scores[:, settings.tasks.index(task)])
+    return _fitted(truth, known, settings.sensitivity)
 
 
-def slide_threshold(held_out: Sequence[HeldOut], task: str, sensitivity: float | None) -> float:
+def slide_threshold(held_out: Sequence[HeldOut], task: str, settings: TrainSettings) -> float:
     """The threshold for single slides. Each patient counts once, shared among their slides."""
     owners = [one.patient for one in held_out for _ in one.slides]
     shares = np.array([1 / len(one.slides) for one in held_out for _ in one.slides])
-    scores = np.concatenate([one.slides for one in held_out])[:, TASKS.index(task)]
+    scores = np.concatenate([one.slides for one in held_out])[:, settings.tasks.index(task)]
     truth, known = labelled(owners, task, scores)
-    return _fitted(truth, known, sensitivity, labelled(owners, task, shares)[1])
+    return _fitted(truth, known, settings.sensitivity, labelled(owners, task, shares)[1])
 
 
 def _fitted(

@@ -1,1 +1,1 @@
-"""The MIL baselines. ABMIL is `TiraNetwork` without its biology stream."""
+"""The MIL baselines. ABMIL is in tira.py, since it is TIRA without the biology stream."""

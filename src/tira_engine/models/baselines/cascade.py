@@ -7,7 +7,6 @@ size here is the authors', so its results cannot be compared with the paper's Ca
 import torch
 from torch import Tensor, nn
 
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.baselines.gated import GatedAttention
 from tira_engine.models.mil import MilNetwork, Pooled, masked_bce, weighted_sum
 
@@ -16,10 +15,10 @@ _FEWEST_KEPT = 16
 
 
 class Stage(nn.Module):
-    def __init__(self) -> None:
+    def __init__(self, tasks: int) -> None:
         super().__init__()
         self.attention = GatedAttention(_WIDTH, 128, dropout=0)
-        self.head = nn.Linear(_WIDTH, len(TASKS))
+        self.head = nn.Linear(_WIDTH, tasks)
 
     def forward(self, embedded: Tensor) -> Pooled:
         attention = self.attention(embedded).softmax(-1)
@@ -27,16 +26,16 @@ class Stage(nn.Module):
 
 
 class Cascade(MilNetwork):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, tasks: int) -> None:
         super().__init__()
         self.embed = nn.Sequential(nn.Linear(width, _WIDTH), nn.ReLU(), nn.Dropout(0.25))
-        self.first, self.second = Stage(), Stage()
+        self.first, self.second = Stage(tasks), Stage(tasks)
 
     def _stages(self, tiles: Tensor) -> tuple[Pooled, Pooled]:
         embedded, count = self.embed(tiles), tiles.shape[1]
         first = self.first(embedded)
         with torch.no_grad():
-            # Under a linear head, this is what Grad-CAM comes to.
+            # Each tile's Grad-CAM importance, which has this closed form under a linear head.
             importance = first.attention * (embedded @ self.first.head.weight.T).abs().amax(-1)
         kept = importance.topk(max(count // 4, min(count, _FEWEST_KEPT))).indices
         second = self.second(embedded.take_along_dim(kept[..., None], 1))

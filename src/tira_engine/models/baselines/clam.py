@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.baselines.gated import GatedAttention
 from tira_engine.models.mil import MilNetwork, Pooled, head_drops, masked_bce, weighted_sum
 
@@ -13,13 +12,13 @@ _BAG_SHARE = 0.7
 
 
 class Clam(MilNetwork):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, tasks: int) -> None:
         super().__init__()
         self.embed = nn.Sequential(nn.Linear(width, _WIDTH), nn.ReLU(), nn.Dropout(0.25))
         self.attention = GatedAttention(_WIDTH, 256, dropout=0.25)
-        self.head = nn.Linear(_WIDTH, len(TASKS))
+        self.head = nn.Linear(_WIDTH, tasks)
         # For each task, one two-way classifier for its negative bags and one for its positive.
-        self.instance = nn.ModuleList(nn.Linear(_WIDTH, 2) for _ in range(2 * len(TASKS)))
+        self.instance = nn.ModuleList(nn.Linear(_WIDTH, 2) for _ in range(2 * tasks))
 
     def forward(self, tiles: Tensor) -> Pooled:
         return self._pool(self.embed(tiles))
@@ -36,7 +35,7 @@ class Clam(MilNetwork):
         return _BAG_SHARE * masked_bce(pooled.logits, labels) + (1 - _BAG_SHARE) * instance
 
     def instance_loss(self, embedded: Tensor, attention: Tensor, labels: Tensor) -> Tensor:
-        """Smooth SVM loss of the true class's classifier: most attended is 1, least is 0."""
+        """CLAM's smooth SVM loss on one bag: most attended tiles count as 1, and the least as 0."""
         count = min(_PSEUDO_LABELLED, len(embedded) // 2)
         if not count:
             return embedded.new_zeros(())

@@ -3,14 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.mil import MilNetwork, Pooled
 
 _WIDTH, _HEADS, _RANK = 256, 8, 64
 
 
 class Block(nn.Module):
-    """Queries attend to a set of others. A gated block multiplies by a map of its raw queries."""
+    """Attention from one set of vectors to another. If `gated`, the queries gate the output."""
 
     def __init__(self, query_width: int, other_width: int, *, gated: bool) -> None:
         super().__init__()
@@ -50,12 +49,12 @@ class LowRankLayer(nn.Module):
 
 
 class Ilra(MilNetwork):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, tasks: int) -> None:
         super().__init__()
         self.layers = nn.Sequential(LowRankLayer(width), LowRankLayer(_WIDTH))
         self.seed = _learned(1)
         self.pool = Block(_WIDTH, _WIDTH, gated=False)
-        self.head = nn.Linear(_WIDTH, len(TASKS))
+        self.head = nn.Linear(_WIDTH, tasks)
         for module in self.modules():
             if isinstance(module, nn.Linear):
                 nn.init.xavier_normal_(module.weight)

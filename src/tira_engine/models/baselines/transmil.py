@@ -8,7 +8,6 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tira_engine.core.tasks import TASKS
 from tira_engine.models.mil import MilNetwork, Pooled
 
 _WIDTH, _HEADS, _LANDMARKS = 512, 8, 256
@@ -39,8 +38,9 @@ class NystromLayer(nn.Module):
     def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """New (B, T, width) tokens, and the (B, T) attention that the first token pays.
 
-        The original pads in front with zeros, up to a multiple of 256. Landmarks of padding alone
-        are all alike, so one stands for them all: the same result, far sooner on a small bag.
+        The original pads the tokens in front with zeros, up to a multiple of 256. Landmarks that
+        hold only padding are equal, so we compute one and weight it by their number. That gives
+        the same result, and is much faster on a small bag.
         """
         run = math.ceil(tokens.shape[1] / _LANDMARKS)
         blanks, rest = divmod(run * _LANDMARKS - tokens.shape[1], run)
@@ -62,7 +62,7 @@ class NystromLayer(nn.Module):
 
 
 class TransMil(MilNetwork):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, tasks: int) -> None:
         super().__init__()
         self.embed = nn.Sequential(nn.Linear(width, _WIDTH), nn.ReLU())
         self.token = nn.Parameter(torch.randn(1, 1, _WIDTH))
@@ -70,7 +70,7 @@ class TransMil(MilNetwork):
         self.ppeg = nn.ModuleList(
             nn.Conv2d(_WIDTH, _WIDTH, side, padding=side // 2, groups=_WIDTH) for side in (7, 5, 3)
         )
-        self.head = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, len(TASKS)))
+        self.head = nn.Sequential(nn.LayerNorm(_WIDTH), nn.Linear(_WIDTH, tasks))
 
     def forward(self, tiles: Tensor) -> Pooled:
         bags, count = tiles.shape[:2]
