@@ -19,7 +19,7 @@ _err = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wra
 
 
 def _printable(message: str, console: Console) -> str:
-    """A name that a Windows code page cannot show must not end the run."""
+    """Escape what the console cannot show, so that a name in another script ends no run."""
     return message.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
@@ -33,7 +33,7 @@ def complain(message: str) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """End with status 1 and one message. TIRA_DEBUG=1 shows the traceback instead."""
+    """Turn any error into one message and exit status 1. TIRA_DEBUG=1 shows the traceback."""
     try:
         yield
     except (typer.Exit, typer.BadParameter):

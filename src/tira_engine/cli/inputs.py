@@ -13,6 +13,7 @@ _MOST_NAMED = 10
 
 
 def inputs_from(paths: list[Path], tile_folders: bool) -> "list[Input]":
+    """The inputs that these paths lead to. Files that are passed over are counted aloud."""
     from tira_engine.bags.inputs import find_inputs
 
     return find_inputs(paths, tile_folders=tile_folders, on_passed_over=_tell_of_passed_over)
@@ -26,12 +27,13 @@ def _tell_of_passed_over(files: list[Path]) -> None:
 
 
 def tell_of_number(item: "Input") -> None:
-    """The tables name no folders, so this is where the user learns which namesake is which."""
+    """Say which file got a numbered name. The tables name no folders, and so cannot tell."""
     if item.name != item.given_name:
         say(f"{item.path} is called {item.name}, since another input has its name.")
 
 
 def tied_by(table: Path, items: "list[Input]") -> "list[Input]":
+    """The inputs with the patients that a table gives them. What does not match is listed."""
     from tira_engine.cohorts.case_table import read_cases
 
     tied, absent = read_cases(table).tie(items)

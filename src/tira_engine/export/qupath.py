@@ -44,7 +44,7 @@ _TUMOR_CLASS = "Tumor"
 
 @dataclass(frozen=True)
 class _Frame:
-    """Where QuPath measures from, and how many of its pixels make one of our square ones."""
+    """Converts our pixels to QuPath's, which may start elsewhere and may not be square."""
 
     origin_px: tuple[int, int] = (0, 0)
     stretch: tuple[float, float] = (1.0, 1.0)
@@ -57,7 +57,7 @@ class _Frame:
 
 
 def is_cropped_view(path: Path, width_px: int, height_px: int) -> bool:
-    """Whether QuPath, which shows a slide at this size, measures from its scanned area."""
+    """Whether QuPath has cropped a slide to its scanned area, judged by the size that it shows."""
     with open_slide(path) as slide:
         size = slide.file_size
         if (size.width_px, size.height_px) == (width_px, height_px):
@@ -171,7 +171,7 @@ def _prefix(prediction: Prediction) -> str:
 
 
 def _persons_shapes(prediction: Prediction, frame: _Frame) -> Iterator[Json]:
-    """The region and the outline as they were given, so that reading them back changes nothing."""
+    """The user's own region and outline, unchanged, so that reading them back gives the same."""
     for region, (included, excluded), kind in (
         (prediction.tiling.region, REGION_NAMES, _REGION),
         (prediction.outline, OUTLINE_NAMES, _kinds(prediction.tissues)["TUM"]),
@@ -184,7 +184,7 @@ def _persons_shapes(prediction: Prediction, frame: _Frame) -> Iterator[Json]:
 
 
 def _findings(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Iterator[Json]:
-    """The tiles of each class, of the interface and of each flaw, merged."""
+    """One annotation for each tissue class, for the interface and for each kind of flaw."""
     maps, tiling = prediction.maps, prediction.tiling
     groups = []
     if maps.probabilities is not None:

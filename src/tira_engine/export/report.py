@@ -55,7 +55,7 @@ def write_report(prediction: Prediction, path: Path | str, *, use_cache: bool = 
 
 
 def readable_descriptors(prediction: Prediction) -> dict[str, str]:
-    """Values as text by readable name, blank where a value has no meaning."""
+    """The descriptors as text, by their readable names. One that has no meaning is blank."""
     values = {label: prediction.descriptors.get(name, math.nan) for name, label in MEASURES.items()}
     return {label: "" if math.isnan(value) else f"{value:.3g}" for label, value in values.items()}
 

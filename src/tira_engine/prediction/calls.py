@@ -1,6 +1,7 @@
-"""Whether a score may be called above or below its threshold, and on what condition.
+"""Decides whether a score gets a call: a statement that it is above or below its threshold.
 
-The organ changes no score. So it can be applied to a finished result, without the model.
+There is none for an organ that the model was not trained on, or if no carcinoma was found. The
+organ changes no score, so it can be applied to a finished result, without the model.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,7 @@ from tira_engine.core.organs import is_zero_shot, known_organ
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.score import Score
 
-# The notes that are written here, and so are written again when the organ changes.
+# The codes of the notes that `for_organ` writes. It replaces them when the organ changes.
 CALL_CODES = ("organ_assumed", "organ_unchecked", "zero_shot", "folds_disagree")
 # A result with one of these notes gets no call, for the reason given.
 _NO_CALL = {

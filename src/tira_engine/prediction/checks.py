@@ -1,4 +1,4 @@
-"""Reasons to give no score for a bag, and remarks to put beside a score."""
+"""Checks of a bag: reasons to give it no score, and remarks to put beside its score."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,8 @@ from tira_engine.models.folder import Model
 from tira_engine.models.signature import bears
 from tira_engine.slides.quality import FLAW_LABELS
 
-_JUDGED_TILES, _FEWEST_FOR_SCALE = 2048, 16
+# At most this many tiles are judged, and the scale only if there are at least that many.
+_MOST_JUDGED_TILES, _FEWEST_TILES_FOR_SCALE = 2048, 16
 _MIN_INNER_SHARE = 0.2
 _MUCH_REMOVED_SHARE = 0.25
 
@@ -30,8 +31,8 @@ def unfamiliarity(bag: Bag, model: Model) -> Note | None:
         return None
     classifier, slide = model.tissue.classifier, bag.tiling.slide
     rows = _inner_rows(bag.tiling)
-    features = bag.features[rows[:: 1 + len(rows) // _JUDGED_TILES]]
-    if slide is not None and bag.tiling.count >= _FEWEST_FOR_SCALE:
+    features = bag.features[rows[:: 1 + len(rows) // _MOST_JUDGED_TILES]]
+    if slide is not None and bag.tiling.count >= _FEWEST_TILES_FOR_SCALE:
         shrink = float(np.median(classifier.apparent_shrink(features)))
         least, most = model.tissue.card.believable_shrink
         if not least <= shrink <= most:
@@ -48,13 +49,14 @@ def unfamiliarity(bag: Bag, model: Model) -> Note | None:
 
 
 def _inner_rows(tiling: Tiling) -> Ints:
-    """The tiles with tissue on all sides, or all tiles if those are few.
+    """The rows of the tiles with tissue on all four sides, or of all tiles if those are few.
 
     A tile that is partly glass looks unfamiliar, and half of a thin biopsy's tiles are.
     """
     rows = np.arange(tiling.count)
     if tiling.xy_px is None:
         return rows
+    # As complex numbers, whole positions can be looked up with `isin`.
     places = tiling.xy_px @ np.array([1, 1j])
     steps = tiling.tile_px * np.array([1, -1, 1j, -1j])
     is_inner = np.isin(places[:, None] + steps, places).all(axis=1)
@@ -62,6 +64,7 @@ def _inner_rows(tiling: Tiling) -> Ints:
 
 
 def bag_notes(bag: Bag) -> Iterator[Note]:
+    """Remarks on where a bag's tiles came from, and on those that were left out."""
     tiling = bag.tiling
     if tiling.is_partial:
         text = f"Partial: {tiling.count:,} of {tiling.total:,} tiles, so no spatial descriptors."

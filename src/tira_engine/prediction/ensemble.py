@@ -42,6 +42,7 @@ def pooled_tiles(
 
 @torch.inference_mode()
 def run_ensemble(model: Model, features: Floats, *, with_evidence: bool = True) -> EnsembleOutput:
+    """Score the (N, width) features of the pooled tiles with every fold."""
     chunks = torch.from_numpy(features).split(_CHUNK_TILES)
 
     # Folds that share an adapter run it once.

@@ -1,6 +1,7 @@
 """Turns the headers of older result files into today's. No other code knows their formats."""
 
 import math
+import re
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,17 @@ from tira_engine.prediction.score import Score
 from tira_engine.slides.region import Region, stored_region
 
 Header = dict[str, Any]
+# The notes of earlier releases named command-line flags. These put today's words in their place.
+_OLD_WORDS = {
+    r" Name its slide with --slides\.": "",
+    r"Give the right one with --mpp\.": "Correct the microns per pixel.",
+    r" \(see --mpp\)| with --mpp": "",
+    r" State it with --.* at 20x\)\.": "",
+    r"with --encoder (\S+) --tile-um ([\d.]*\d)": r"with the encoder \1 and \2 um tiles",
+    r"so --mpp (\S+)": r"so \1 um/px",
+    r"with --precision exact": "in exact precision",
+    r", which --pooling can state": "",
+}
 
 
 def upgraded(header: Header, tiling: Tiling, maps: TileMaps) -> Header:
@@ -23,6 +35,13 @@ def upgraded(header: Header, tiling: Tiling, maps: TileMaps) -> Header:
     if header["format_version"] < 3:
         header = _from_format_2(header, tiling, maps)
     return header
+
+
+def without_old_flags(text: str) -> str:
+    """A note that an earlier release stored, without the command-line flags that it named."""
+    for old, new in _OLD_WORDS.items():
+        text = re.sub(old, new, text)
+    return text
 
 
 def _from_format_1(header: Header) -> Header:
@@ -53,4 +72,9 @@ def _from_format_2(header: Header, tiling: Tiling, maps: TileMaps) -> Header:
     is_outline_lost = header["is_outlined"] and outline is None and not tiling.is_partial
     if is_outline_lost and tiling.xy_px is not None and maps.tumor is not None and maps.tumor.any():
         outline = stored_region(Region((merged_tiles(tiling.xy_px[maps.tumor], tiling.tile_px),)))
-    return {"pieces": ()} | header | {"model": model | header["model"], "outline": outline}
+    return header | {
+        "model": model | header["model"],
+        "notes": [without_old_flags(text) for text in header["notes"]],
+        "outline": outline,
+        "pieces": header.get("pieces", ()),
+    }

@@ -1,4 +1,4 @@
-"""What a result says of the pieces of tissue that it pooled."""
+"""Separate pieces of tissue on one slide: their own scores, and the refusal of microarrays."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -14,11 +14,11 @@ from tira_engine.prediction.score import Score
 from tira_engine.topology.layout import Layout
 from tira_engine.topology.microarray import is_microarray
 
-# A smaller piece is too few tiles for a score of its own.
+# A smaller piece has too few tiles for a score of its own.
 _LEAST_SCORED_MM2 = 0.1
 _MOST_SCORED = 24
 _LEAST_DISAGREEMENT = 0.05
-# A microarray gives one patient up to three cores.
+# One patient has up to three cores in a microarray.
 _MOST_CORES_OUTLINED = 3
 _MICROARRAY = Note(
     "tissue_microarray",
@@ -38,7 +38,7 @@ def microarray_refusal(bag: Bag, layout: Layout | None, outlined: Flags | None) 
 
 
 def pooled_pieces(bag: Bag, layout: Layout | None, pooled: Flags, model: Model) -> list[Piece]:
-    """The pieces that hold pooled tiles, those with most first."""
+    """The pieces that hold pooled tiles, the one with most first. If several, each is scored."""
     if layout is None:
         return []
     tiling = bag.tiling
@@ -62,6 +62,7 @@ def pooled_pieces(bag: Bag, layout: Layout | None, pooled: Flags, model: Model) 
 
 
 def piece_notes(pieces: Sequence[Piece], scores: Mapping[str, Score]) -> Iterator[Note]:
+    """Notes that several pieces were pooled, and that they would get different calls alone."""
     if len(pieces) < 2:
         return
     text = f"{len(pieces)} separate pieces of tissue were pooled, as one patient's."

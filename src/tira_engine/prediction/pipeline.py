@@ -1,4 +1,4 @@
-"""The one way from an input to a result."""
+"""From an input to a result. The viewer, the command line and the API all go through here."""
 
 import threading
 import time
@@ -27,16 +27,21 @@ from tira_engine.slides.region import Region
 FIRST_SCORE_TILES = 128
 USUAL_SAMPLE_TILES = 512
 _UPDATE_EVERY_S = 1.5
-# Provisional scores wait this many times their own cost, so they slow the run by little.
+# After a provisional score, wait this many times as long as it took, so the run is hardly slowed.
 _UPDATE_SPACING = 25
 
 
 @dataclass(frozen=True)
 class Watch:
-    """Ways to follow a prediction. Setting `stop` ends it with a partial result.
+    """Ways to follow a prediction while it runs, and to stop it.
 
-    Provisional and partial results need the tiles in a scattered order, which is slower to read.
-    It is kept up for `sampled_tiles`: by default throughout if there is an `on_provisional`.
+    Attributes:
+        on_progress: Called with a `Progress` as the work goes on.
+        on_provisional: Called now and then with the `Prediction` of the tiles read so far.
+        stop: Setting it ends the work, with a partial result if any tile has been embedded.
+        sampled_tiles: How many tiles to read in a scattered order, before the rest are read in
+            the quickest one. An early result is a fair sample only of scattered tiles. By default
+            512, or all tiles if there is an `on_provisional`.
     """
 
     on_progress: OnProgress = quiet
@@ -107,6 +112,8 @@ def _bag(item: Input, model: Model, options: EmbedOptions, watch: Watch) -> Bag:
 
 
 def _cancellable(watch: Watch) -> OnProgress:
+    """The progress callback, made to raise `CancelledError` once the stop is set."""
+
     def report(progress: Progress) -> None:
         if watch.stop.is_set():
             raise CancelledError("Stopped before any tile was embedded.")
@@ -136,6 +143,7 @@ def _predict_slide(
 
 
 def _advance(embedding: SlideEmbedding, score: Callable[[], Prediction], watch: Watch) -> None:
+    """Embed the slide, and pass on a provisional score whenever one is due."""
     due_at = 0.0
     sampled_tiles = watch.sampled_tiles or (None if watch.on_provisional else USUAL_SAMPLE_TILES)
     with closing(embedding.advance(sampled_tiles)) as steps:

@@ -1,7 +1,7 @@
 """Which tiles of a bag are pooled into its score, or why none are.
 
-The tissue classifier proposes, a person's outline overrules it, and a slide that neither calls
-tumor gets no score.
+The tissue classifier proposes the tumor, and a person's outline overrules it. If neither finds
+tumor, the slide gets no score.
 """
 
 import math
@@ -22,7 +22,8 @@ from tira_engine.prediction.tumor import Tumor, classed_as, find_tumor
 from tira_engine.slides.region import Region
 
 _SPARSE_TUMOR_SHARE = 0.03
-_MUCH = 0.1
+# Adenoma that is left out gets a note if it is this large, as a share of the carcinoma.
+_NOTED_ADENOMA_SHARE = 0.1
 _UNCHECKED = Note(
     "tumor_unchecked", "The model has no tissue classifier, so nothing checked that this is tumor."
 )
@@ -58,14 +59,17 @@ def choose_tiles(
     min_mm2: float | None,
     outline: Region | None,
 ) -> Pooling:
-    """`min_mm2` overrides the model's least area of tumor, and 0 turns the check off."""
+    """Choose the tiles to pool, from their (N, classes) tissue probabilities or from an outline.
+
+    `min_mm2` overrides the model's least area of tumor, and 0 turns the check for tumor off.
+    """
     card = model.card
     if outline is not None:
         return _outlined(bag, outline)
     if probabilities is None or model.tissue is None:
         return Pooling(np.ones(bag.tiling.count, bool), notes=(_UNCHECKED,))
     is_checked = (card.min_tumor_mm2 if min_mm2 is None else min_mm2) > 0
-    # Loose tile images are a pick from a slide whose area is unknown.
+    # Tile images were picked from a slide, so their area says nothing of the tumor's.
     own_mm2 = 0 if bag.tiling.files else card.min_tumor_mm2
     min_mm2 = own_mm2 if min_mm2 is None else min_mm2
     found = find_tumor(bag, probabilities, model.tissue, min_mm2)
@@ -75,11 +79,12 @@ def choose_tiles(
         nothing = np.zeros_like(pooled)
         return Pooling(nothing, nothing, 0.0, _no_tumor(bag, is_tumor, min_mm2))
     tumor = is_tumor if found is None else found.tiles
-    # With the check off, a few stray tiles are pooled. They are still no ground for a call.
+    # With the check off, even a few stray tiles are pooled. A call still needs what the model's
+    # own limit would accept as tumor.
     believed = found if is_checked else find_tumor(bag, probabilities, model.tissue, own_mm2)
     notes = tuple(_tumor_notes(bag, believed, card))
     if found and "TUM" in card.pooled_tissue and model.tissue.card.focus_confidence:
-        # Tiles of these classes that are no part of the tumor would only dilute it.
+        # Tumor and mucin tiles that lie apart from the tumor would only dilute its score.
         pooled &= tumor | ~(is_tumor | is_mucin)
     if found and not pooled.any():
         text = f"No {'/'.join(card.pooled_tissue)} tile was found, and the model pools those alone."
@@ -102,6 +107,7 @@ def _outlined(bag: Bag, outline: Region) -> Pooling:
 
 
 def _is_too_few(bag: Bag, pooled: Flags) -> bool:
+    """Whether a sample has too few pooled fields to stand for the slide."""
     fields = np.unique(bag.field_numbers()[pooled])
     return bag.tiling.is_partial and len(fields) < MIN_POOLED_FIELDS
 
@@ -132,7 +138,10 @@ def _tumor_notes(bag: Bag, found: Tumor | None, card: ModelCard) -> Iterator[Not
             "" if bag.tiling.xy_px is None else " If part of it is invasive, outline that part."
         )
         yield Note("adenoma_only", f"The tumor looks like an adenoma, so there is no call.{remedy}")
-    if "TUM" in card.pooled_tissue and found.adenoma_beside.sum() > _MUCH * found.tiles.sum():
+    if (
+        "TUM" in card.pooled_tissue
+        and found.adenoma_beside.sum() > _NOTED_ADENOMA_SHARE * found.tiles.sum()
+    ):
         area_mm2 = bag.area_mm2(found.adenoma_beside)
         text = f"What looks like adenoma beside the carcinoma ({area_mm2:.1f} mm2) was not pooled."
         yield Note("adenoma_left_out", text, adenoma_mm2=area_mm2)

@@ -22,6 +22,7 @@ from tira_engine.slides.region import Region
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 class Status(StrEnum):
@@ -238,6 +239,19 @@ class Prediction:
         from tira_engine.prediction.display.tile_table import tile_table
 
         return tile_table(self)
+
+    def plot(self) -> "Figure":
+        """Draw the scores, the maps and the notes, or the reason why there is no score.
+
+        The maps are drawn on the slide if its file is still where it was. Tiles without positions
+        get charts of their classes, attention and evidence instead.
+
+        Returns:
+            A figure, which a notebook shows and `savefig` writes. It opens no window.
+        """
+        from tira_engine.prediction.display.figure import result_figure
+
+        return result_figure(self)
 
     def __repr__(self) -> str:
         reason = f" ({self.reason})" if self.reason else ""

@@ -1,4 +1,4 @@
-"""From a bag to a result."""
+"""From a bag to a result: check it, choose the tiles to pool, score them and describe them."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -100,7 +100,7 @@ def _checked_and_scored(
     if maps.probabilities is not None and not np.isfinite(maps.probabilities).all():
         return _refused(blank, _NOT_FINITE)
     if reason := unfamiliarity(bag, model):
-        # The classes of loose tiles are kept for inspection; on a slide they would mislead.
+        # Tile images keep their classes, so the user can look into them. A map would mislead.
         maps = maps if bag.tiling.files else TileMaps()
         return _refused(replace(blank, maps=maps), reason)
     pooling = choose_tiles(bag, maps.probabilities, model, min_tumor_mm2, outline)
@@ -130,8 +130,8 @@ def _scored(
         raise TiraError(Note("not_finite", text))
     maps = replace(
         mapped.maps,
-        attention=_spread(output.attention, pooled),
-        evidence=None if output.evidence is None else _spread(output.evidence, pooled),
+        attention=_for_all_tiles(output.attention, pooled),
+        evidence=None if output.evidence is None else _for_all_tiles(output.evidence, pooled),
     )
     scores = {score.task: score for score in _scores(output, model, bag, pooled)}
     pieces = pooled_pieces(bag, layout, pooled, model)
@@ -168,7 +168,7 @@ def _described(result: Prediction, bag: Bag, layout: Layout | None) -> Predictio
     return replace(result, descriptors=descriptors, maps=maps, notes=notes)
 
 
-def _spread(values: Floats, pooled: Flags) -> Floats:
+def _for_all_tiles(values: Floats, pooled: Flags) -> Floats:
     """Values of the pooled tiles as values of all tiles, with 0 for the others."""
     spread = np.zeros((len(pooled), *values.shape[1:]))
     spread[pooled] = values
@@ -178,7 +178,8 @@ def _spread(values: Floats, pooled: Flags) -> Floats:
 def _scores(output: EnsembleOutput, model: Model, bag: Bag, pooled: Flags) -> Iterator[Score]:
     share_seen = bag.tiling.count / bag.tiling.total
     if model.tissue and model.tissue.card.focus_confidence:
-        # Stray tiles are dropped only at the end, so even a nearly whole sample can still move.
+        # Stray tumor tiles are dropped only once the whole slide is read, so the score of a nearly
+        # whole sample can still move.
         share_seen = min(share_seen, 0.5)
     for task, card in model.card.tasks.items():
         column = model.card.outputs.index(task)

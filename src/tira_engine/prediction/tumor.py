@@ -1,9 +1,10 @@
 """Is there tumor, and where?
 
-Any classifier takes a few tiles of a large slide for tumor, and those must not add up. So a slide
-needs one focus: a patch of neighboring tiles that agree. Its size is an area and not a share, so a
-small carcinoma in a large resection counts. A sample, or a folder of tile images, has few
-neighbors to go by, and needs a large share of tumor instead.
+On a large slide, any classifier mistakes some scattered tiles for tumor, and those must not add up
+to one. So a slide needs a focus: a patch of neighboring tiles that all look like tumor. The focus
+must reach an area, and not a share of the slide, so that a small carcinoma in a large resection
+counts. In a sample or a folder of tile images, few tiles have neighbors, so a large share of tumor
+will do instead.
 """
 
 from dataclasses import dataclass
@@ -18,19 +19,26 @@ from tira_engine.models.folder import TissueModel
 from tira_engine.topology.adjacency import Adjacency
 
 _LIKELY = 0.5
-# Invasive glands lie scattered in these, which so count only half against a tumor. Healthy mucosa
-# and lymphocytes, which tumor is mistaken for, count in full.
+# Invasive glands lie scattered in these tissues, so neighbors of these classes count only half
+# against a tile being tumor. The others, such as healthy mucosa and lymphocytes, count in full.
 _TUMOR_BED = ("ADI", "BACK", "MUC", "MUS", "STR")
+# Without a focus, this share of the tiles must surely be tumor.
 _LEAST_SHARE = 0.1
-# The chance that a sample of a slide with less than that share passes for having it.
+# The accepted chance that a sample shows that share although its slide has less.
 _SAMPLE_DOUBT = 0.05
-# Some of any adenoma looks like carcinoma, and so a smaller share than this is not believed.
+# Part of any adenoma looks like carcinoma, so less carcinoma than this share is not believed.
 _LEAST_CARCINOMA_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
 class Tumor:
-    """(N,) flags of the tumor with its mucin, and of an adenoma beside it that is left out."""
+    """The tumor that was found among N tiles.
+
+    Attributes:
+        tiles: (N,) flags of the tumor and its mucin.
+        adenoma_beside: (N,) flags of adenoma beside a carcinoma, which `tiles` leaves out.
+        is_adenoma: Whether the whole tumor looks like an adenoma.
+    """
 
     tiles: Flags
     adenoma_beside: Flags
@@ -68,7 +76,7 @@ def find_tumor(
     is_near_sure = adjacency.means(is_sure.astype(float)) > 0
 
     def grown(tiles: Flags) -> Flags:
-        """With the mucin lakes that these tiles touch, and without the strays among them."""
+        """These tiles and the mucin that touches them, without patches far from sure tumor."""
         tiles, seeds = tiles | is_mucin, tiles & is_near_sure
         patches = adjacency.patches(tiles)
         return np.isin(patches, patches[seeds]) if is_whole else tiles
@@ -87,7 +95,7 @@ def find_tumor(
 
 
 def _least_share(bag: Bag, tiles: Flags) -> float:
-    """The share of the bag that these tiles are. Of a sample, its lower confidence bound."""
+    """The flagged tiles' share of the bag. For a sample, the share's lower confidence bound."""
     share, fields = float(tiles.mean()), len(np.unique(bag.field_numbers()))
     if not (bag.tiling.is_partial and share):
         return share

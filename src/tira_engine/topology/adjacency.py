@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from tira_engine.bags.bag import Bag
 from tira_engine.core.arrays import Flags, Floats, Ints
 
-# In tile sides. It takes in the eight tiles around one, also off a strict lattice.
+# Tiles this many tile sides apart touch. That takes in all eight neighbors, even on a loose grid.
 _REACH = 1.5
 
 
@@ -27,6 +27,7 @@ class Adjacency:
     def of(cls, bag: Bag) -> "Adjacency":
         if (positions := bag.tiling.positions) is not None:
             return cls(_touching(in_tile_sides(positions, bag)), True)
+        # Put each image's tiles on one point of a line, out of reach of the next image's.
         return cls(_touching(2 * _REACH * bag.field_numbers()[:, None]), False)
 
     def means(self, values: Floats) -> Floats:
@@ -34,22 +35,26 @@ class Adjacency:
         return np.asarray(self.touching @ values / self.touching.sum(axis=1))
 
     def patches(self, tiles: Flags) -> Ints:
-        """(N,) numbers that flagged tiles share if flagged tiles join them. The others have 0."""
+        """(N,) a number for each connected patch of flagged tiles, and 0 for the other tiles."""
         numbers, rows = np.zeros(len(tiles), np.int64), np.flatnonzero(tiles)
         numbers[rows] = 1 + connected_components(self.touching[rows][:, rows], directed=False)[1]
         return numbers
 
 
 def in_tile_sides(positions: Floats | Ints, bag: Bag) -> Floats:
-    """Positions in the units of this bag's, as multiples of a tile's side."""
+    """Convert positions from the bag's own unit, pixels or microns, to tile sides."""
     side = bag.recipe.tile_um if bag.tiling.xy_px is None else bag.tiling.tile_px
     # Some tools' files do not say how large their tiles are, but their spacing does.
-    side = side or float(np.median(spatial.KDTree(positions).query(positions, k=[2])[0]))
-    return positions / (side or 1)
+    return positions / (side or usual_spacing(positions) or 1)
+
+
+def usual_spacing(positions: Floats | Ints) -> float:
+    """The median distance from a tile to the nearest other one."""
+    return float(np.median(spatial.KDTree(positions).query(positions, k=[2])[0]))
 
 
 def joined_within(places: Floats, gap: float) -> Ints:
-    """(N,) numbers that tiles share if a chain of tiles joins them, over gaps of so many sides."""
+    """(N,) a number for each connected group of tiles, bridging gaps of `gap` tile sides."""
     pairs = spatial.KDTree(places).query_pairs(_REACH + gap, output_type="ndarray")
     links = sparse.coo_array((np.ones(len(pairs), bool), pairs.T), shape=(len(places),) * 2)
     return np.asarray(connected_components(links, directed=False)[1])

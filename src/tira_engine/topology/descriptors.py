@@ -136,10 +136,11 @@ def describe_part(
 def interface_measures(
     interface: Flags | None, attention: Floats | None, pooled: Flags | None
 ) -> dict[str, float]:
-    """The interface's share of the tiles, and its share of attention divided by that.
+    """The interface's share of the tiles, and how much more attention it gets than that share.
 
-    The paper divides by the share among all tiles. A model that pools one tissue alone exceeds 1
-    on that measure even with uniform attention, so the share among pooled tiles is given too.
+    The paper's enrichment divides the interface's share of attention by its share of all tiles. A
+    model that pools only tumor exceeds 1 on that even with uniform attention. So a second
+    enrichment divides by its share of the pooled tiles.
     """
     fraction = enrichment = enrichment_pooled = math.nan
     if interface is not None:

@@ -17,10 +17,16 @@ _MINOR_TUMOR_SHARE = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where all T tiles of tissue lie: first the bag's own N, then the flawed and unread ones.
+    """Where all T tiles of tissue lie, and which piece of tissue each belongs to.
 
-    Those others keep a line of ink, or the gaps of a sample, from cutting a piece in two.
-    `places` is (T, 2) in tile sides, and `numbers` gives the piece of each.
+    The bag's own tiles come first, then the flawed and unread ones. Those are included so that a
+    line of ink, or the gaps of a sample, do not cut a piece in two.
+
+    Attributes:
+        places: (T, 2) positions, in tile sides.
+        numbers: (T,) the number of each tile's piece.
+        count: How many of the tiles are the bag's own.
+        tile_um: A tile's side.
     """
 
     places: Floats
@@ -30,14 +36,14 @@ class Layout:
 
     @classmethod
     def of(cls, bag: Bag) -> "Layout | None":
-        """None without positions, and for a sample of the tiles that does not record the rest."""
+        """A bag's layout. None without positions, or for a sample that hides where the rest is."""
         tiling = bag.tiling
         if tiling.positions is None or not tiling.knows_all_tissue:
             return None
         parts = [tiling.positions, tiling.flawed[:, :2], tiling.unread]
         places = in_tile_sides(np.concatenate(parts, dtype=np.float64), bag)
         numbers = joined_within(places, 0)
-        # Another tool's sample passes for a whole slide, but most of its tiles lie almost alone.
+        # Another tool's file does not say if it is a sample. If so, most tiles lie almost alone.
         if np.median(np.bincount(numbers)[numbers]) < _FEWEST_IN_USUAL_PIECE:
             return None
         return cls(places, numbers, tiling.count, bag.recipe.tile_um)
@@ -50,8 +56,8 @@ class Layout:
     def specimen(self, is_tumor: Flags) -> Flags:
         """(N,) the tiles of the sections that hold the tumor; all tiles if there is next to none.
 
-        Control tissue lies apart from the specimen, and may itself be a little tumor. So sections
-        are left out, from the one with least tumor up, while together they hold under a quarter.
+        Control tissue lies apart from the specimen, and may itself hold a little tumor. So the
+        sections with least tumor are left out, as long as together they hold under a quarter of it.
         """
         tumor_mm2 = is_tumor.mean() * len(self.places) * (self.tile_um / 1000) ** 2
         if tumor_mm2 < _LEAST_TUMOR_MM2 or not self.numbers.any():

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from tira_engine.core.arrays import Flags, Floats, Ints
 from tira_engine.topology.layout import Layout
 
+# The least and greatest diameter of a core.
 _CORE_UM = (400, 5500)
 _FEWEST_TILES = 9
 _ANGLES = np.linspace(0, 2 * np.pi, 24, endpoint=False)
@@ -16,15 +17,20 @@ _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 # How far an edge may stray from a circle: by the lattice's steps, and by a share of the radius.
 _STRAY_TILES, _STRAY_SHARE = 0.22, 0.025
 _LEAST_FILLED = 0.6
+# Sizes and spacings within this share of their median count as the same.
 _ALIKE = 0.2
-# Cores tear and fall off, so only some need be whole and have their neighbor.
+# Cores tear and fall off, so only some must be whole, and only some evenly spaced.
 _LEAST_WHOLE_SHARE, _LEAST_REGULAR_SHARE = 1 / 3, 0.6
 _LEAST_ALIGNMENT = 0.8
 _LEAST_VARIANCE_BETWEEN = 0.1
 
 
 def is_microarray(layout: Layout, features: Floats) -> bool:
-    """Whether the pieces are cores in a grid, or in one row and too unlike to be serial levels."""
+    """Whether the pieces are the cores of a tissue microarray.
+
+    Round pieces in a single row could also be serial sections of one biopsy. They count as cores
+    only if their (N, width) features differ too much for that.
+    """
     sizes = np.bincount(layout.numbers)
     pieces = np.flatnonzero(sizes >= _FEWEST_TILES)
     if len(pieces) < 3:
@@ -56,7 +62,7 @@ def _circle(places: Floats) -> tuple[float, float, float, bool]:
     stray = np.std(reach - _DIRECTIONS @ center)
     is_round = stray <= _STRAY_TILES + _STRAY_SHARE * radius
     is_filled = len(places) >= _LEAST_FILLED * np.pi * radius**2
-    # A square of a few tiles strays as little as a circle does.
+    # A square of a few tiles would also pass as round.
     is_square = len(places) >= np.prod(np.rint(np.ptp(places, axis=0)) + 1)
     return center[0], center[1], radius, bool(is_round and is_filled and not is_square)
 

@@ -1,5 +1,6 @@
 """The descriptors' column names and readable names."""
 
+# The twelve that stage 1 learns to predict.
 RETAINED = {
     "lymphocyte_abundance": "Lymphocyte abundance",
     "stromal_abundance": "Stromal abundance",
@@ -22,6 +23,7 @@ DESCRIPTORS = RETAINED | {
     "tls_count": "Lymphoid clusters (TLS)",
     "tls_fraction": "Lymphocytes in clusters",
 }
+# All that `descriptors.csv` has a column for.
 MEASURES = DESCRIPTORS | {
     "interface_fraction": "Interface share of tiles",
     "interface_enrichment": "Interface attention, against all tiles",

@@ -36,7 +36,11 @@ def neighbor_means(points: Floats, values: Floats, ks: tuple[int, ...]) -> dict[
 
 
 def _nearest(tree: KDTree, rows: Ints, k: int, spare: int) -> Ints:
-    """(rows, k) neighbors by distance, then index. `spare` extra ones settle ties at the edge."""
+    """(rows, k) indices of the nearest neighbors, sorted by distance and then by index.
+
+    `spare` more are looked up, in case some are as far as the k-th. If all of them are, the lookup
+    is repeated with more.
+    """
     asked = min(k + 1 + spare, tree.n)
     distances, indices = tree.query(tree.data[rows], range(1, asked + 1), workers=-1)
     ranks = np.rint(distances / _ROUNDING).astype(np.int64)
@@ -74,6 +78,7 @@ def dbscan_counts(points: Floats, radius: float, min_samples: int) -> tuple[int,
 
 
 def _connected_groups(core: Floats, radius: float) -> int:
+    """How many groups the points form, if those within the radius of one another are joined."""
     # Points that share a square of this side are within the radius of one another.
     squares = np.floor(core / (radius / np.sqrt(2))).astype(np.int64)
     places, square_of = np.unique(squares, axis=0, return_inverse=True)

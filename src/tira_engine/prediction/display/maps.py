@@ -24,7 +24,15 @@ _ATTENTION_FLOOR = 1e-30
 
 @dataclass(frozen=True, eq=False)
 class Heatmap:
-    """(N,) values, NaN where a tile has none, with limits that a few outliers cannot flatten."""
+    """A value for each of N tiles, and how to color it.
+
+    Attributes:
+        title: What the values are.
+        values: (N,) values, NaN for tiles that were not pooled.
+        limits: The values at the two ends of the color bar. A few outliers lie beyond them.
+        colormap: The name of a matplotlib colormap.
+        signed_for: For evidence, what positive values speak for, such as "MSI-H".
+    """
 
     title: str
     values: Floats
@@ -40,13 +48,14 @@ class Heatmap:
         return f"{low:.2f}", f"{high:.2f}"
 
     def rgba(self, shares: Floats) -> Floats:
-        """Colors along the bar, from 0 to 1. A signed map clears where there is no evidence."""
+        """(N, 4) colors for places on the bar, from 0 to 1. Weak evidence is nearly transparent."""
         rgba = np.asarray(colormaps[self.colormap](shares))
         if self.signed_for:
             rgba[:, 3] *= np.nan_to_num(4 * np.abs(shares - 0.5)).clip(0.2, 1)
         return rgba
 
     def colors(self, steps: int = 9) -> list[str]:
+        """Evenly spaced colors of the bar, as "#rrggbb"."""
         return [to_hex(colormaps[self.colormap](at)) for at in np.linspace(0, 1, steps)]
 
 
@@ -89,7 +98,7 @@ def merged_tiles(xy_px: Ints, tile_px: int) -> shapely.Geometry:
 
 
 def outline_px(xy_px: Ints, tile_px: int) -> Ints:
-    """(E, 2, 2) ends, as (x, y), of the tiles' edges that no two of them share."""
+    """The outline of these tiles, as (E, 2, 2): the (x, y) of both ends of each outer edge."""
     sides = tile_px * np.array([[0, 0, 1, 0], [0, 1, 1, 1], [0, 0, 0, 1], [1, 0, 1, 1]])
     edges = (np.tile(xy_px, 2)[:, None] + sides).reshape(-1, 4)
     distinct, uses = np.unique(edges, axis=0, return_counts=True)

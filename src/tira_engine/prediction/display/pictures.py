@@ -1,15 +1,19 @@
-"""Small pictures of a result, drawn on the slide's own pyramid: never its label or macro image."""
+"""Small pictures of a result, drawn on its slide.
+
+The slide's label and macro images are never used, since they may show a patient's name.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from matplotlib.colors import to_rgba_array
 from PIL import Image, ImageDraw, ImageOps
 
+from tira_engine.bags.bag import Tiling
 from tira_engine.core.arrays import Floats, Ints
 from tira_engine.core.errors import SlideError
 from tira_engine.prediction.display.maps import FLAW_COLORS, INTERFACE_COLOR, heatmaps, outline_px
@@ -24,6 +28,7 @@ from tira_engine.storage.files import writing
 
 _SIDE_PX = 700
 _OPACITY = 0.75
+_TISSUE_GREY = (0.9, 0.9, 0.9, 1.0)
 _MOST_NUMBERED = 24
 
 
@@ -86,21 +91,27 @@ class _Canvas:
         return image
 
 
-def _canvas(prediction: Prediction, xy_px: Ints, slide: Slide | None) -> _Canvas:
-    tiling = prediction.tiling
-    corners = np.concatenate([xy_px, tiling.flawed[:, :2]])
-    origin, end = corners.min(axis=0), corners.max(axis=0) + tiling.tile_px
+def bounds_px(tiling: Tiling) -> tuple[Ints, Ints]:
+    """The top-left and bottom-right (x, y) of the box around all tiles, which the pictures show."""
+    assert tiling.xy_px is not None
+    corners = np.concatenate([tiling.xy_px, tiling.flawed[:, :2]])
+    return corners.min(axis=0), corners.max(axis=0) + tiling.tile_px
+
+
+def _canvas(tiling: Tiling, xy_px: Ints, slide: Slide | None) -> _Canvas:
+    """The slide's own picture, or without a slide the tiles in grey, which shows their shape."""
+    origin, end = bounds_px(tiling)
     scale = _SIDE_PX / float((end - origin).max())
     width, height = np.maximum(1, np.rint((end - origin) * scale)).astype(int).tolist()
-    image = Image.new("RGB", (width, height), "white")
-    if slide is not None and tiling.slide is not None:
-        box = Box(*origin.tolist(), *(end - origin).tolist())
-        image = _slide_picture(slide, tiling.slide.grid, box, image.size)
-    return _Canvas(image, origin, scale, tiling.tile_px)
+    blank = _Canvas(Image.new("RGB", (width, height), "white"), origin, scale, tiling.tile_px)
+    if slide is None or tiling.slide is None:
+        return replace(blank, image=blank.painted(xy_px, np.tile(_TISSUE_GREY, (len(xy_px), 1))))
+    box = Box(*origin.tolist(), *(end - origin).tolist())
+    return replace(blank, image=_slide_picture(slide, tiling.slide.grid, box, (width, height)))
 
 
 def _slide_picture(slide: Slide, grid: Grid, box: Box, size: tuple[int, int]) -> Image.Image:
-    """A level-0 box at this size, white past the lattice. Only the box is read."""
+    """A picture of a level-0 box at this size, white outside the grid. Only the box is read."""
     cell_px = math.ceil(size[0] / box.width * grid.tile_px)
     overview = read_overview(slide, grid, cell_px, within=box)
     edges = np.array([box.x, box.y, box.x + box.width, box.y + box.height])
@@ -118,7 +129,7 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
     tiling, maps = prediction.tiling, prediction.maps
     if tiling.xy_px is None or not tiling.count or not tiling.tile_px:
         return {}
-    canvas = _canvas(prediction, tiling.xy_px, slide)
+    canvas = _canvas(tiling, tiling.xy_px, slide)
     pictures = {"slide": canvas.numbered(prediction.pieces)} if slide else {}
     if maps.probabilities is not None:
         classes = prediction.tissues.classes
@@ -137,7 +148,7 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
 
 
 def legend(prediction: Prediction) -> dict[str, str]:
-    """Colors by label, of the classes and of whatever else is drawn with them."""
+    """The tissue map's colors by label: its classes, any flaws and the interface."""
     colors = {tissue.label: tissue.color for tissue in prediction.tissues}
     flaws = set(prediction.tiling.flawed[:, 2].tolist())
     colors |= {label: FLAW_COLORS[flaw] for flaw, label in FLAW_LABELS.items() if flaw in flaws}
@@ -145,6 +156,7 @@ def legend(prediction: Prediction) -> dict[str, str]:
 
 
 def tile_picture(slide: Slide, xy_px: Ints, tile_px: int, side_px: int) -> Image.Image:
+    """The tile with this top-left corner, scaled to `side_px`."""
     x, y = xy_px.tolist()
     box = Box(x, y, min(tile_px, slide.size.width_px - x), min(tile_px, slide.size.height_px - y))
     return Image.fromarray(slide.read_scaled(box, Size(side_px, side_px)))
