@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Self
 from tira_engine.bags.bag import Tiling
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError, note_of
+from tira_engine.core.notebook import html_table
 from tira_engine.core.notes import Note
 from tira_engine.core.tasks import DEFAULT_TASKS, task_named
 from tira_engine.core.tissue import DEFAULT_TISSUES, TissueSet
 from tira_engine.models.card import ModelCard
 from tira_engine.models.withdrawn import OLD_STARTER_ID, OLD_STARTER_NOTE
-from tira_engine.prediction.display.notebook import html_table
 from tira_engine.prediction.sampling import SETTLED_FROM_TILES
 from tira_engine.prediction.score import Score
 from tira_engine.slides.region import Region

@@ -39,7 +39,7 @@ def write_result(prediction: Prediction, path: Path | str, origin: str = "") -> 
         "note_kinds": [(note.code, note.values) for note in prediction.notes],
         "scores": [asdict(score) for score in prediction.scores.values()],
         "descriptors": dict(prediction.descriptors),
-        "stamp": origin,
+        container.ORIGIN: origin,
         "pieces": [asdict(piece) for piece in prediction.pieces],
         "outline": stored_region(prediction.outline),
     }

@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import dataclass, replace
 
+from tira_engine.core.notebook import html_table
 from tira_engine.core.tasks import task_named
-from tira_engine.prediction.display.notebook import html_table
 from tira_engine.prediction.sampling import SETTLED_WITHIN
 
 

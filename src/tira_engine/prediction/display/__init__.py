@@ -1,1 +1,1 @@
-"""A result for people to look at: heatmaps, pictures, a figure, the tile table and summaries."""
+"""A result for people to look at: heatmaps, pictures, a figure and the tile table."""
