@@ -118,6 +118,9 @@ def test_eq7_adds_a_tenth_of_the_mmd_between_the_two_cohorts(rng):
         0.1 * stage1.mmd(q[:3], q[3:5]).item(), rel=1e-4
     )
     assert stage1.stage1_loss(adapter, means, targets, subsets * 0, TrainSettings()) == topology
+    for part, rest in (("mmd", topology), ("topology", both - topology)):
+        left = stage1.stage1_loss(adapter, means, targets, subsets, TrainSettings(without=part))
+        assert left.item() == pytest.approx(rest.item(), rel=1e-4)
 
 
 def test_stage1_standardizes_its_targets_and_predicts_held_out_ones(rng):

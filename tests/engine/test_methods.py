@@ -1,12 +1,13 @@
 import math
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import pytest
 import torch
-from helpers import tira, train
+from helpers import read_csv, tira, train
 
-from tira_engine import TrainSettings, predict
+from tira_engine import TrainSettings, held_out_file, predict
 from tira_engine.cohorts.labels import Patient
 from tira_engine.models.baselines.clam import Clam
 from tira_engine.models.baselines.transmil import NystromLayer, pseudo_inverse
@@ -130,28 +131,34 @@ def test_a_large_bag_in_bfloat16_gives_nearly_the_same_gradient(method, monkeypa
 def test_a_baseline_is_saved_and_predicts_on_unsuppressed_features(
     training_data, encoder, slide, tmp_path, method
 ):
-    model = train(training_data, tmp_path / "m", replace(QUICK, method=method))
+    model = train(training_data, tmp_path / "m", replace(QUICK, method=method, tasks="tmb"))
     result = predict(slide, tmp_path / "m")
+    assert list(result.scores) == ["tmb"]
     assert not model.adapters[0].direction.any()
     assert not model.adapters[0].has_projector
     assert result.maps.attention.sum() == pytest.approx(1)
     assert (result.maps.evidence is not None) == (method in ("abmil", "clam"))
 
 
-def test_each_ablation_takes_out_its_own_part(training_data, tmp_path):
+def test_each_ablation_takes_out_its_own_part_and_changes_the_scores(training_data, tmp_path):
     models = {
-        part: train(
-            training_data, tmp_path / f"m{part}", replace(QUICK, without=(part,) if part else ())
-        )
+        part: train(training_data, tmp_path / f"m{part}", replace(QUICK, without=part or ()))
         for part in ("", *ABLATIONS)
     }
-    assert [part for part, m in models.items() if not m.adapters[0].direction.any()] == [
-        "suppression"
+    scores = {part: read_csv(held_out_file(model))["msi"] for part, model in models.items()}
+    for one, other in combinations(scores, 2):
+        assert (scores[one] - scores[other]).abs().max() > 1e-4, (one, other)
+
+    adapters = {part: model.adapters[0] for part, model in models.items()}
+    tiles = torch.from_numpy(training_data.bags(training_data.cohort.cases[0])[0].features)
+    moved = tiles + adapters[""].direction
+    sees_direction = [
+        part for part, one in adapters.items() if (one(moved) - one(tiles)).abs().max() > 0.1
     ]
-    assert [part for part, m in models.items() if not m.adapters[0].has_projector] == [
+    assert sees_direction == ["suppression"]
+    assert [part for part, one in adapters.items() if one(tiles).shape == tiles.shape] == [
         "biology-attention"
     ]
-    assert len({model.card.weights["adapter_1.safetensors"] for model in models.values()}) == 5
 
 
 def test_a_random_reference_matches_read_in_size_and_holds_none_of_it():
