@@ -31,28 +31,32 @@ VENDOR_SUFFIXES = (
     *(".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu"),
     *(".svslide", ".dcm", ".dicom", ".czi", ".avs"),
 )
-SLIDE_SUFFIXES = (
-    *VENDOR_SUFFIXES,
-    *TIFF_SUFFIXES,
-    ".zarr",
-    *PICTURE_SUFFIXES,
-    *UNSUPPORTED_SUFFIXES,
-)
 # The longest side of a tile image, and of one that is stored the way that slides are.
 _MAX_TILE_PX, _MAX_SLIDE_LIKE_TILE_PX = 4096, 1024
 
 
 @dataclass(frozen=True)
 class Reader:
-    """One family of formats. `claims` and `files` are cheap, and do not fail on a damaged slide."""
+    """One family of formats. `claims` and `files` are cheap, and do not fail on a damaged slide.
+
+    `suffixes` are for file dialogs, and for matching a table's file names with slides.
+    """
 
     claims: Callable[[Path], bool]
     files: Callable[[Path], list[Path]]
     open: Callable[[Path], Slide]
+    suffixes: tuple[str, ...] = ()
 
 
-def _named(suffixes: tuple[str, ...]) -> Callable[[Path], bool]:
-    return lambda path: path.name.lower().endswith(suffixes) and not path.is_dir()
+def _by_suffix(
+    suffixes: tuple[str, ...], files: Callable[[Path], list[Path]], opener: Callable[[Path], Slide]
+) -> Reader:
+    """A reader that claims the files whose names end in one of these suffixes."""
+
+    def claims(path: Path) -> bool:
+        return path.name.lower().endswith(suffixes) and not path.is_dir()
+
+    return Reader(claims, files, opener, suffixes)
 
 
 def _open_by_content(path: Path) -> Slide:
@@ -75,24 +79,25 @@ def _refuse_sound_kinds(path: Path) -> None:
         raise unsupported(path, "DICOM that is no whole-slide image", advice)
 
 
-_PICTURE = Reader(
-    _named(PICTURE_SUFFIXES), lambda path: [path], lambda path: PictureSlide(path).decoded()
+_PICTURE = _by_suffix(
+    PICTURE_SUFFIXES, lambda path: [path], lambda path: PictureSlide(path).decoded()
 )
-_TIFF = Reader(_named(TIFF_SUFFIXES), tiff_files, _open_by_content)
+_TIFF = _by_suffix(TIFF_SUFFIXES, tiff_files, _open_by_content)
 # The first that claims a path reads it.
 READERS = (
     _PICTURE,
     _TIFF,
-    Reader(_named(VENDOR_SUFFIXES), vendor_files, _open_by_content),
-    Reader(_named(UNSUPPORTED_SUFFIXES), unsupported_files, refuse_format),
+    _by_suffix(VENDOR_SUFFIXES, vendor_files, _open_by_content),
+    _by_suffix(UNSUPPORTED_SUFFIXES, unsupported_files, refuse_format),
     Reader(is_dicom, vendor_files, _open_by_content),
-    Reader(is_zarr, zarr_files, ZarrSlide),
+    Reader(is_zarr, zarr_files, ZarrSlide, (".zarr",)),
     Reader(
         lambda path: path.is_dir() and len(dicom_series(path)) == 1,
         lambda folder: dicom_series(folder)[0],
         lambda folder: _open_by_content(dicom_series(folder)[0][0]),
     ),
 )
+SLIDE_SUFFIXES = tuple(suffix for reader in READERS for suffix in reader.suffixes)
 
 
 def named_slide(path: Path) -> Path:

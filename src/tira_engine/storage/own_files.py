@@ -47,6 +47,12 @@ def is_claimed(path: Path) -> bool:
     return False
 
 
+def require_replaceable(path: Path, looks_ours: Callable[[Path], bool] = lambda _: False) -> None:
+    """Refuse a file of the user's at `path`, as `make_way` would, but change nothing."""
+    if path.exists() and not is_claimed(path) and not (path.is_file() and looks_ours(path)):
+        raise InTheWayError(path)
+
+
 def make_way(path: Path, looks_ours: Callable[[Path], bool] = lambda _: False) -> None:
     """See to it that nothing of the user's is lost if `path` is now replaced or deleted.
 
@@ -55,8 +61,7 @@ def make_way(path: Path, looks_ours: Callable[[Path], bool] = lambda _: False) -
     """
     if not path.exists() or is_claimed(path):
         return
-    if not (path.is_file() and looks_ours(path)):
-        raise InTheWayError(path)
+    require_replaceable(path, looks_ours)
     if _hash_file(path).exists():
         path.rename(_unused(path.with_stem(f"{path.stem} edited")))
 
