@@ -85,7 +85,7 @@ class TrainSettings:
     bag_size: int | None = None
     bags_per_step: int = 1
     precision: Literal["auto", "exact"] = "auto"
-    tasks: tuple[str, ...] = field(default=(), metadata=formerly(DEFAULT_TASKS))
+    tasks: tuple[str, ...] = field(default=(), metadata=formerly(()))
 
     @property
     def main_task(self) -> str:
