@@ -9,8 +9,10 @@ from PIL import Image
 
 import tira_engine
 from tira_engine import predict, read_bag
-from tira_engine.core.tissue import CODES
+from tira_engine.core.tissue import DEFAULT_TISSUES
 from tira_engine.topology.names import DESCRIPTORS
+
+CODES = DEFAULT_TISSUES.codes
 
 
 def test_predict_writes_the_promised_files_with_the_apis_numbers(slide, model_dir, tmp_path):

@@ -2,17 +2,20 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from helpers import lattice, one_hot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN
 
-from tira_engine.core.tissue import LYM, STR, TUM
+from tira_engine import TiraError
+from tira_engine.core.tissue import DEFAULT_TISSUES
 from tira_engine.topology.descriptors import describe, interface_measures
 from tira_engine.topology.names import DESCRIPTORS
 from tira_engine.topology.neighbors import dbscan_counts
 
 EPS = 1e-6
+LYM, STR, TUM = DEFAULT_TISSUES.indices("LYM", "STR", "TUM")
 
 
 def mean(values):
@@ -160,6 +163,16 @@ def test_without_positions_only_composition_is_given():
     assert sum(not math.isnan(value) for value in result.descriptors.values()) == 5
     assert result.descriptors["tumor_abundance"] == 0.5
     assert result.interface is None
+
+
+def test_tensors_are_taken_and_what_are_no_probabilities_is_refused():
+    p, xy = one_hot(["LYM", "TUM", "STR"]), lattice(3)
+    tensor = torch.tensor(p, dtype=torch.bfloat16, requires_grad=True)
+    assert describe(tensor, torch.tensor(xy)).descriptors == describe(p, xy).descriptors
+    for wrong in [(p[:, 1:], xy), (3 * p, xy), (p * np.nan, xy), (p[0], xy), (p, xy[:2])]:
+        with pytest.raises(TiraError) as raised:
+            describe(*wrong)
+        assert raised.value.code == "bad_array"
 
 
 def test_enrichment_is_attention_share_over_prevalence():

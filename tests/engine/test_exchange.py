@@ -162,7 +162,7 @@ def test_geojson_counts_the_files_own_pixels_where_they_are_not_square(scene, mo
 
 def test_an_export_without_its_region_stands_for_its_tiles(slide_bag, model, tmp_path):
     def exported(result):
-        forgetful = replace(result, tiling=replace(result.tiling, region=None), outline=None)
+        forgetful = replace(result, tiling=replace(result.tiling, region=None))
         write_geojson(forgetful, path := tmp_path / "a.geojson")
         return path
 

@@ -70,7 +70,7 @@ def test_control_tissue_moves_no_descriptor(lay, model, control, corner, tmp_pat
     assert {name: again[name] for name in result.descriptors} == pytest.approx(
         result.descriptors, rel=1e-4, nan_ok=True
     )
-    targets = describe_bag(bag, result.maps.probabilities).descriptors
+    targets = describe_bag(bag, result.maps.probabilities, result.tissues).descriptors
     assert targets["peripheral_immune_ratio"] == result.descriptors["peripheral_immune_ratio"]
 
 

@@ -27,7 +27,6 @@ from tira_engine import (
 from tira_engine.bags.bag import Tiling
 from tira_engine.bags.subset import restrict
 from tira_engine.core.errors import CancelledError
-from tira_engine.core.tissue import TUM
 from tira_engine.prediction.result_file import write_result
 from tira_engine.prediction.score import Score
 from tira_engine.slides.order import balanced_order
@@ -56,7 +55,7 @@ def assert_same(one, other):
 
 def test_a_slide_gives_scores_maps_and_descriptors(slide, model):
     result = predict(slide, model)
-    is_tumor = result.maps.probabilities.argmax(axis=1) == TUM
+    is_tumor = result.maps.probabilities.argmax(axis=1) == result.tissues.index("TUM")
     assert (result.status, result.is_partial, len(result.scores["msi"].folds)) == ("ok", False, 5)
     assert result.maps.attention[is_tumor].sum() == pytest.approx(1)
     assert not result.maps.attention[~is_tumor].any()

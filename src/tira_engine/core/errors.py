@@ -140,10 +140,6 @@ def explain(error: BaseException) -> str:
     return str(note_of(error))
 
 
-def with_code(code: str, text: str) -> TiraError:
-    return TiraError(Note(code, text))
-
-
 def portable(error: BaseException) -> TiraError:
     """An error reduced to its note, so that it can be sent from one process to another."""
     return TiraError(note_of(error))

@@ -19,7 +19,7 @@ Header = dict[str, Any]
 _OLD_WORDS = {
     r" Name its slide with --slides\.": "",
     r"Give the right one with --mpp\.": "Correct the microns per pixel.",
-    r" \(see --mpp\)| with --mpp": "",
+    r" \((see )?--mpp\)| with --mpp|--encoder-dir or ": "",
     r" State it with --.* at 20x\)\.": "",
     r"with --encoder (\S+) --tile-um ([\d.]*\d)": r"with the encoder \1 and \2 um tiles",
     r"so --mpp (\S+)": r"so \1 um/px",
