@@ -26,6 +26,7 @@ from .encoders.augment import Augmentation as Augmentation
 from .encoders.recipe import Recipe as Recipe
 from .encoders.statement import StatedRecipe as StatedRecipe
 from .evaluation.comparison import evaluate as evaluate
+from .evaluation.plots import plot_evaluation as plot_evaluation
 from .evaluation.rule_out import calibrate as calibrate
 from .evaluation.screening import screen as screen
 from .export.qupath import write_geojson as write_geojson
@@ -52,6 +53,8 @@ from .runs.slide_folder import write_outputs as write_outputs
 from .slides.region import Region as Region
 from .slides.region import read_region as read_region
 from .slides.region import read_tumor as read_tumor
+from .study.dry_run import StudyCheck as StudyCheck
+from .study.dry_run import check_study as check_study
 from .study.runner import run_study as run_study
 from .topology.descriptors import describe as describe
 from .training.data import TrainingData as TrainingData

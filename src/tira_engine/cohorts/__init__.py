@@ -1,1 +1,1 @@
-"""Patients, their labels, and which files are theirs."""
+"""Patients, their labels, and which files and scores are theirs."""

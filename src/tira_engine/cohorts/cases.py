@@ -50,6 +50,11 @@ class Cohort:
     def __repr__(self) -> str:
         return f"<Cohort of {self.account()[0]}>"
 
+    def labels(self) -> Labels:
+        """The cohort's patients, for matching the rows of other tables against."""
+        patients = {case.patient.id.casefold(): case.patient for case in self.cases}
+        return Labels(patients, tasks=self.tasks)
+
     def account(self) -> list[Note]:
         """The class counts, and then every file and patient that could not be used."""
         patients, files = len(self.cases), sum(len(case.files) for case in self.cases)

@@ -54,7 +54,7 @@ def read_hospitals(
 
 
 def institution_of(code: str) -> str:
-    """The institution that has this TCGA site code. An unknown code is one of its own."""
+    """The institution that has this TCGA site code. An unknown code counts as a new one."""
     return _institutions_by_code().get(code, f"TCGA site {code}")
 
 
@@ -114,7 +114,7 @@ def _names_by(groups: _Texts, names: _Texts) -> dict[str, set[str]]:
 
 
 def _filled(names: _Texts, groups: _Texts) -> _Texts:
-    """The names, with each blank given that of its group's other rows, if those agree."""
+    """The names, with each blank filled in from the other rows of its group, if those agree."""
     agreed = {
         group: found.pop() for group, found in _names_by(groups, names).items() if len(found) == 1
     }

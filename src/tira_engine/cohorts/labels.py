@@ -38,14 +38,6 @@ class Patient:
         """The patient's label for this task, or None if it is unknown."""
         return self.labels.get(task)
 
-    @property
-    def msi(self) -> bool | None:
-        return self.label("msi")
-
-    @property
-    def tmb(self) -> bool | None:
-        return self.label("tmb")
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:

@@ -11,7 +11,7 @@ def training_note(training: TrainingCard, slide_name: str) -> Note | None:
     if patient := labels_of(training.patients).patient_of(slide_name):
         text = f"The model was trained on patient {patient.id}, so this is no test of it."
         return Note("trained_on", text, patient=patient.id)
-    # The slide's name does not give its patient's id away, so neither may the note.
+    # The patient's id is not in this slide's name, and the note must not reveal it.
     if as_typed(slide_name).casefold() in {name.casefold() for name in training.files}:
         text = "The model was trained on a slide of this name, so this is no test of it."
         return Note("trained_on", text)

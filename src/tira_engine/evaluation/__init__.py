@@ -1,1 +1,1 @@
-"""Metrics and thresholds."""
+"""How good a model's scores are: metrics, curves and thresholds."""

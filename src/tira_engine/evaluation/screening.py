@@ -1,5 +1,7 @@
 """Choosing the descriptors that go with immune gene expression (the paper's Eq. S24 and S25)."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 
 from tira_engine.cohorts.label_table import patient_ids, without_normal_tissue
@@ -42,16 +44,22 @@ def screen(descriptors: TableSource, genes: TableSource) -> pd.DataFrame:
 
 def correlate(descriptors: pd.DataFrame, expression: pd.DataFrame) -> pd.DataFrame:
     """The screening table, from two frames that are indexed by patient."""
-    measured = descriptors[descriptors.index.isin(expression.index)]
-    if len(measured) < _FEWEST_PATIENTS:
-        text = (
-            f"Only {len(measured)} patients have both descriptors and expression, and "
-            f"{_FEWEST_PATIENTS} are needed. A slide's name must begin with its patient's id."
-        )
-        raise TiraError(Note("too_few_to_screen", text, patients=len(measured)))
+    measured = descriptors.loc[shared_patients(descriptors.index, expression)]
     joined = measured.join(expression)
     correlations = joined.corr("spearman").loc[list(measured), list(expression)]
     return select(correlations).assign(patients=measured.count()).reset_index(names="descriptor")
+
+
+def shared_patients(ids: Iterable[str], expression: pd.DataFrame) -> list[str]:
+    """Those of these patients who have expression values. Too few to correlate are an error."""
+    shared = [name for name in ids if name in expression.index]
+    if len(shared) < _FEWEST_PATIENTS:
+        text = (
+            f"Only {len(shared)} patients have both descriptors and expression, and "
+            f"{_FEWEST_PATIENTS} are needed. A slide's name must begin with its patient's id."
+        )
+        raise TiraError(Note("too_few_to_screen", text, patients=len(shared)))
+    return shared
 
 
 def read_expression(path: TableSource) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The equivalents of Figures 2, S1 and S2."""
+"""A study's versions of the paper's Figures 2, S1 and S2."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,20 +12,23 @@ from matplotlib.figure import Figure
 from tira_engine.bags.placement import in_pixels
 from tira_engine.cohorts.cases import Case
 from tira_engine.cohorts.scores import ENRICHMENT
-from tira_engine.core.tasks import POSITIVE_NAMES, TASKS
+from tira_engine.core.tasks import task_named
 from tira_engine.evaluation.comparison import curve_points
 from tira_engine.evaluation.plots import curve_figure
 from tira_engine.models.folder import load_model
 from tira_engine.prediction.display.maps import INTERFACE_COLOR, heatmaps, outline_px
 from tira_engine.prediction.result import Prediction
 from tira_engine.prediction.scoring import score_bag
-from tira_engine.study.results import NAMES, Results
+from tira_engine.study.results import Results, variant_name
 from tira_engine.study.runs import PAIR, Run
 
 
 @dataclass(frozen=True, eq=False)
 class StudyFigure:
-    """`rows` is what is drawn, or for maps whose they are. `needs` says why there may be none."""
+    """One figure of the report. `rows` holds the points that are drawn, or the slides shown.
+
+    If there is no `figure`, the report shows `needs` instead.
+    """
 
     name: str
     title: str
@@ -52,17 +55,20 @@ def study_figures(results: Results) -> Iterator[StudyFigure]:
 
 
 def _typical_cases(results: Results, run: Run) -> Iterator[tuple[str, str, Case]]:
-    """For each target and task, the positive patient of median enrichment: no case is picked."""
+    """For each target and task, the positive patient whose interface enrichment is the median.
+
+    A rule chooses them, so that the figure is typical and not flattering.
+    """
     for target in results.plan.cross_cancer_targets():
         (scores,) = results.scores([run.variant], target).values()
         ranked = scores.by_patient(ENRICHMENT).sort_values().index
         cases = {case.patient.id: case for case in run.transfer.targets[target].cases}
         shown: set[str] = set()
-        for task in TASKS:
+        for task in results.plan.task_names:
             positives = [name for name in ranked if cases[name].patient.label(task)]
             if positives := [name for name in positives if name not in shown] or positives:
                 shown.add(name := positives[len(positives) // 2])
-                yield target, POSITIVE_NAMES[task], cases[name]
+                yield target, task_named(task).positive, cases[name]
 
 
 def _attention_maps(results: Results) -> StudyFigure:
@@ -75,11 +81,16 @@ def _attention_maps(results: Results) -> StudyFigure:
         for column, (target, group, case) in enumerate(cases):
             bag = max(run.transfer.data.bags(case), key=lambda bag: bag.tiling.count)
             axes = figure.add_subplot(len(runs), len(cases), line * len(cases) + column + 1)
-            title = f"{NAMES[run.variant]}: {target}, {group}\n{case.patient.id}"
+            title = f"{variant_name(run.variant)}: {target}, {group}\n{case.patient.id}"
             axes.set_title(title, fontsize=9, parse_math=False)
             _draw_attention(figure, axes, score_bag(in_pixels(bag, 1.0), model, min_tumor_mm2=0))
             rows.append(
-                {"model": NAMES[run.variant], "cohort": target, "group": group, "slide": bag.name}
+                {
+                    "model": variant_name(run.variant),
+                    "cohort": target,
+                    "group": group,
+                    "slide": bag.name,
+                }
             )
     return StudyFigure(
         "figure_2_attention",

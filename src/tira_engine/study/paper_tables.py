@@ -1,13 +1,17 @@
-"""The equivalents of the paper's Tables 2 to 8, S3 and S4: one row a number, with its interval."""
+"""A study's versions of the paper's Tables 2 to 8, S3 and S4.
+
+Each row holds one number with its interval. The report lays the rows out as the paper does.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
 
+from tira_engine.core.tasks import task_named
 from tira_engine.evaluation.comparison import Row, difference_rows, enrichment_rows
 from tira_engine.study.plan import RANDOM_REFERENCE
-from tira_engine.study.results import NAMES, Results
+from tira_engine.study.results import Results, variant_name
 from tira_engine.study.runs import PAIR
 from tira_engine.training.settings import ABLATIONS, METHODS
 
@@ -16,8 +20,11 @@ _NO_PAIR = "It needs the methods tira and abmil, and a target with both classes.
 
 @dataclass(frozen=True, eq=False)
 class StudyTable:
-    """The report sets `down` along the rows and `across` along the columns. `needs` says why the
-    table may be empty."""
+    """One table of the report. `name` is that of its CSV file.
+
+    In the report, the values of the columns `down` head the rows, and those of `across` head the
+    columns. If `rows` is empty, the report shows `needs` instead.
+    """
 
     name: str
     title: str
@@ -28,17 +35,19 @@ class StudyTable:
 
 
 def result_tables(results: Results) -> Iterator[StudyTable]:
-    yield _benchmark(results, "2", "msi", "auroc")
-    yield _benchmark(results, "3", "tmb", "auroc")
+    """The tables in the report's order. Tables 3 and S4 are made for each task but the first."""
+    main, *others = results.plan.task_names
+    yield _benchmark(results, "2", main, "auroc")
+    yield from (_benchmark(results, "3", task, "auroc") for task in others)
     yield from (table(results) for table in (_transfers, _ablations, _references, _enrichment))
     yield _calibration(results)
-    yield _benchmark(results, "S3", "msi", "balanced_accuracy")
-    yield _benchmark(results, "S4", "tmb", "balanced_accuracy")
+    yield _benchmark(results, "S3", main, "balanced_accuracy")
+    yield from (_benchmark(results, "S4", task, "balanced_accuracy") for task in others)
     yield _validation(results)
 
 
 def _where(results: Results, **wanted: str | Iterable[str]) -> pd.DataFrame:
-    """The metrics with these values; by default the AUROCs of the primary encoder and source."""
+    """The metrics whose columns have these values. By default, AUROCs of the main runs."""
     plan, rows = results.plan, results.metrics
     usual = {
         "encoder": plan.encoder,
@@ -52,7 +61,7 @@ def _where(results: Results, **wanted: str | Iterable[str]) -> pd.DataFrame:
 
 
 def _names(variants: Iterable[str]) -> list[str]:
-    return [NAMES[variant] for variant in variants]
+    return [variant_name(variant) for variant in variants]
 
 
 def _gaps(
@@ -73,7 +82,7 @@ def _gaps(
 
 
 def _with_gaps(rows: pd.DataFrame, gaps: Iterable[Row]) -> pd.DataFrame:
-    """Without a difference there is nothing to compare, and so no table."""
+    """The rows followed by their paired differences; or nothing, if there are no differences."""
     found = pd.DataFrame(gaps)
     return found if found.empty else pd.concat([rows, found.drop(columns="minus")])
 
@@ -85,7 +94,7 @@ def _benchmark(results: Results, number: str, task: str, metric: str) -> StudyTa
     )
     return StudyTable(
         f"table_{number.lower()}_{task}_{metric}",
-        f"Table {number}. {task.upper()} {what}",
+        f"Table {number}. {task_named(task).label} {what}",
         rows,
         ("encoder", "model"),
         ("cohort", "shift"),
@@ -116,7 +125,7 @@ def _ablations(results: Results) -> StudyTable:
     keys = ["model", "task"]
     crossed = rows[rows["cohort"].isin(results.plan.cross_cancer_targets())]
     mean = crossed.groupby(keys)["value"].mean()
-    full = crossed[crossed["model"] == NAMES["tira"]].groupby("task")["value"].mean()
+    full = crossed[crossed["model"] == variant_name("tira")].groupby("task")["value"].mean()
     source = rows[rows["cohort"] == rows["source"]].set_index(keys)["value"]
     drops = {
         "Drop from source to cross-cancer": source - mean,

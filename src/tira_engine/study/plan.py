@@ -16,22 +16,27 @@ from pydantic import (
     model_validator,
 )
 
-from tira_engine.cohorts.label_table import LabelOptions
-from tira_engine.core.errors import TiraError
+from tira_engine.cohorts.label_table import LabelOptions, read_labels_for
+from tira_engine.cohorts.labels import Labels
+from tira_engine.core.errors import TiraError, note_of
+from tira_engine.core.notes import Note
+from tira_engine.core.tasks import DEFAULT_TASKS
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.training.settings import ABLATIONS, METHODS, TrainSettings
 
 RANDOM_REFERENCE = "random-reference"
 SOURCE_CV = "Source CV"
-# What the study itself varies, and so cannot be set under [training].
-_VARIED = ("method", "without", "reference", "targets")
-_TUNABLE = [field.name for field in fields(TrainSettings) if field.name not in _VARIED]
+# The study sets these itself, so they cannot be given under [training].
+_SET_BY_STUDY = ("method", "without", "reference", "targets", "tasks")
+_LABEL_OPTIONS = [field.name for field in fields(LabelOptions)]
+_TUNABLE = [field.name for field in fields(TrainSettings) if field.name not in _SET_BY_STUDY]
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context["folder"] if info.context else ".") / path.expanduser()
 
 
+# A path in the study file, which is relative to that file.
 Place = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
@@ -40,6 +45,8 @@ class Section(BaseModel):
 
 
 class EncoderPlan(Section):
+    """An encoder's tissue classifier, and how it made any feature files that do not record it."""
+
     tile_um: float | None = None
     input_px: int | None = None
     pooling: str | None = None
@@ -51,7 +58,11 @@ class EncoderPlan(Section):
 
 
 class CohortPlan(Section):
-    """`features` may hold {encoder}. `only` keeps the rows of the label table with that cohort."""
+    """A cohort's feature files and label table.
+
+    "{encoder}" in `features` stands for each encoder's name. `only` keeps the rows with that value
+    in the table's cohort column. `columns` names the label column of any of the study's tasks.
+    """
 
     features: Place
     labels: Place
@@ -64,16 +75,15 @@ class CohortPlan(Section):
     tmb_column: str | None = None
     cohort_column: str | None = None
     slide_table: Place | None = None
-
-    @property
-    def label_options(self) -> LabelOptions:
-        return LabelOptions(**{f.name: getattr(self, f.name) for f in fields(LabelOptions)[:-1]})
+    columns: dict[str, str] = {}
 
     def features_of(self, encoder: str) -> Path:
         return Path(str(self.features).replace("{encoder}", encoder))
 
 
 class SourcePlan(Section):
+    """The cohorts that models are trained on, and the `targets` that they are tested on."""
+
     cohorts: Annotated[tuple[str, ...], Field(min_length=1)]
     reference: str | None = None
     targets: tuple[str, ...] = ()
@@ -82,15 +92,18 @@ class SourcePlan(Section):
 
 
 class ScreeningPlan(Section):
+    """The cohort whose descriptors are correlated with immune genes, and the table of those."""
+
     cohort: str
     genes: Place
 
 
 class Plan(Section):
-    """The first encoder and the first source are the primary ones."""
+    """A whole study file. Most tables are of its first encoder and its first source."""
 
     title: str = "TIRA study"
     description: str = ""
+    tasks: Annotated[tuple[str, ...], Field(min_length=1)] = DEFAULT_TASKS
     methods: Annotated[tuple[str, ...], Field(min_length=1)] = METHODS
     ablations: tuple[str, ...] = (*ABLATIONS, RANDOM_REFERENCE)
     validation: tuple[Literal["nested", "hospital"], ...] = ()
@@ -106,6 +119,10 @@ class Plan(Section):
         _require_among(self.ablations, (*ABLATIONS, RANDOM_REFERENCE), "ablation")
         _require_among(self.training, _TUNABLE, "training setting")
         _require_among([self.screening.cohort] if self.screening else [], self.cohorts, "cohort")
+        for cohort in self.cohorts.values():
+            _require_among(
+                LabelOptions(tasks=cohort.columns).task_columns(), self.task_names, "task"
+            )
         for name, source in self.sources.items():
             _require_among((*source.cohorts, *source.targets), self.cohorts, "cohort")
             if source.reference is not None:
@@ -113,6 +130,20 @@ class Plan(Section):
             if both := {name, *source.cohorts} & set(source.targets):
                 raise ValueError(f"{both.pop()} is both a source and a target of {name}")
         return self
+
+    @property
+    def task_names(self) -> tuple[str, ...]:
+        """The tasks without their columns. The first is the main task."""
+        return tuple(LabelOptions(tasks=self.tasks).task_columns())
+
+    def labels(self, cohort: str) -> Labels:
+        """Read a cohort's label table, which may lack any task but the main one."""
+        plan = self.cohorts[cohort]
+        given = {name: value for name, value in plan if name in _LABEL_OPTIONS}
+        usual = LabelOptions(tasks=self.tasks)
+        own = LabelOptions(**given, tasks=plan.columns)
+        columns = {task: own.column_for(task) or usual.column_for(task) for task in self.task_names}
+        return read_labels_for(plan.labels, replace(own, tasks=columns), self.task_names)
 
     @property
     def encoder(self) -> str:
@@ -124,7 +155,7 @@ class Plan(Section):
 
     @property
     def follows_paper(self) -> bool:
-        """Whether the held-out folds guide training, as the paper lets them."""
+        """Whether the held-out fold picks the epoch, as in the paper, which flatters its score."""
         return self.training.get("protocol") == "paper"
 
     @property
@@ -141,6 +172,7 @@ class Plan(Section):
         """How to train a method, or TIRA with one of its parts changed."""
         reference = self.sources[source].reference or "none"
         common = TypeAdapter(TrainSettings).validate_python(self.training)
+        common = replace(common, tasks=self.task_names)
         if variant in METHODS:
             return replace(common, method=variant, reference=reference)
         if variant == RANDOM_REFERENCE:
@@ -148,9 +180,9 @@ class Plan(Section):
         return replace(common, without=(variant,), reference=reference)
 
     def shift(self, source: str, target: str) -> str:
-        """How a target differs from a source. Cohorts that do not say count as other cancers."""
+        """How a target differs from a source. One with no `cancer` counts as another cancer."""
         plan, theirs = self.sources[source], self.cohorts[target]
-        # As in the paper, STAD with READ as its reference is a gastric source.
+        # The reference does not count: in the paper, STAD with READ is a gastric source.
         ours = [self.cohorts[name] for name in plan.cohorts if name != plan.reference]
         new_cancer = theirs.cancer is None or theirs.cancer not in {c.cancer for c in ours}
         new_site = theirs.site not in {c.site for c in ours}
@@ -159,7 +191,7 @@ class Plan(Section):
         return "Cross-site" if new_site else "Same cancer and site"
 
     def cross_cancer_targets(self) -> list[str]:
-        """The targets that the closer analyses use: all of them, if none is of this kind."""
+        """The first source's targets that differ in cancer alone; or all, if there are none."""
         targets = self.sources[self.source].targets
         chosen = [name for name in targets if self.shift(self.source, name) == "Cross-cancer"]
         return chosen or list(targets)
@@ -172,6 +204,7 @@ def _require_among(given: Any, known: Any, what: str) -> None:
 
 
 def read_plan(path: Path | str) -> Plan:
+    """Read and check a study file. None of the files that it names is opened yet."""
     path = Path(path).resolve()
     try:
         content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -180,11 +213,13 @@ def read_plan(path: Path | str) -> Plan:
     except ValidationError as error:
         first = error.errors()[0]
         place = "".join(f"{part}: " for part in first["loc"])
+        text = f"{path.name}: {place}{first['msg'].removeprefix('Value error, ')}."
         raise TiraError(
-            f"{path.name}: {place}{first['msg'].removeprefix('Value error, ')}."
+            Note("bad_study_file", text, place=tuple(map(str, first["loc"])))
         ) from error
     except ValueError as error:
-        raise TiraError(
-            f"{path.name} is not TOML in UTF-8: {error}. Put Windows paths in single quotes."
-        ) from error
+        text = f"{path.name} is not TOML in UTF-8: {error}. Put Windows paths in single quotes."
+        raise TiraError(Note("bad_study_file", text)) from error
+    except OSError as error:
+        raise TiraError(note_of(error)) from error
     return plan

@@ -1,7 +1,7 @@
 """From a table's file to its rows of text, within the limits on size.
 
-The header is found by its column names, which also settles the delimiter or the sheet, and skips
-any title above it.
+Each delimiter, or each sheet of a workbook, is tried. The one whose first rows hold the most known
+column names is taken, and that row is the header. Any title above it is skipped.
 """
 
 import csv
@@ -17,6 +17,7 @@ from typing import Any
 
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import simplified
+from tira_engine.core.notes import Note
 
 MAX_TABLE_BYTES = 256 * 2**20
 MAX_TABLE_CELLS = 20_000_000
@@ -27,7 +28,11 @@ NumberedRow = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class _Reading:
-    """One way to take a file: by one delimiter, or one sheet. `rows` lie below the header."""
+    """A file as read with one delimiter, or one sheet of it. `rows` are those below the header.
+
+    The reading with the highest `merit` is taken. That says, in order: whether the header has a
+    known column, whether it is no comment, how many known columns it has, and how many in all.
+    """
 
     delimiter: str
     sheet: str
@@ -39,33 +44,35 @@ class _Reading:
 def read_rows(
     path: Path, known_columns: Collection[str]
 ) -> tuple[list[str], list[NumberedRow], str]:
-    """The header, the filled rows below it, and the delimiter, which a workbook does not have."""
+    """The header, the rows below it that are not blank, and the delimiter ("" for a workbook)."""
     if not path.is_file():
-        raise TiraError(f"{path} does not exist or is not a file.")
+        raise TiraError(Note("table_missing", f"{path} does not exist or is not a file."))
     if path.stat().st_size > MAX_TABLE_BYTES:
-        raise TiraError(f"{path.name} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table.")
+        raise _too_large(
+            f"{path.name} is over the limit of {MAX_TABLE_BYTES >> 20} MB for a table."
+        )
     known = {simplified(name) for name in known_columns}
     try:
         readings = list((_sheets if path.suffix.lower() == ".xlsx" else _delimited)(path, known))
         best = _best(readings, path.name)
         if best.delimiter:
-            # Counted first, since the cells up to the limit would already take gigabytes.
+            # Count the cells before keeping any: up to the limit, they already take gigabytes.
             lines = _lines(path, best.delimiter)
             filled = sum(bool(line.strip(f"{best.delimiter} \n")) for line in lines)
             require_few_cells(filled * len(best.header), path.name)
         body = _within_limit(best.rows, len(best.header), path.name)
     except UnicodeDecodeError as error:
-        raise TiraError(
-            f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
-        ) from error
+        text = f"{path.name} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx."
+        raise TiraError(Note("table_unreadable", text)) from error
     except (
         *(csv.Error, zipfile.BadZipFile, zlib.error, SyntaxError),
         *(LookupError, ValueError, TypeError, RuntimeError, OSError),
     ) as error:
-        raise TiraError(
+        text = (
             f"{path.name} cannot be read as a table ({error}). Save it again as CSV, or as .xlsx "
             "without a password."
-        ) from error
+        )
+        raise TiraError(Note("table_unreadable", text)) from error
     return best.header, body, best.delimiter
 
 
@@ -73,10 +80,11 @@ def _best(readings: list[_Reading], name: str) -> _Reading:
     best = max(readings, key=lambda reading: reading.merit)
     rivals = [one.sheet for one in readings if one.sheet and one.merit[:3] == best.merit[:3]]
     if best.merit[0] and len(rivals) > 1:
-        raise TiraError(
+        text = (
             f"{name} has several sheets that could be meant: {', '.join(rivals)}. Join them, or "
             "hide all but one."
         )
+        raise TiraError(Note("sheet_ambiguous", text, sheets=tuple(rivals)))
     return best
 
 
@@ -84,7 +92,7 @@ def _lines(path: Path, delimiter: str) -> Iterator[str]:
     with path.open(encoding="utf-8-sig") as file:
         for line in file:
             if line.count(delimiter) >= MAX_TABLE_COLUMNS:
-                raise TiraError(f"{path.name} is over the limit of {MAX_TABLE_COLUMNS:,} columns.")
+                raise _too_large(f"{path.name} is over the limit of {MAX_TABLE_COLUMNS:,} columns.")
             yield line
 
 
@@ -99,7 +107,9 @@ def _delimited(path: Path, known: set[str]) -> Iterator[_Reading]:
 def _sheets(path: Path, known: set[str]) -> Iterator[_Reading]:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_TABLE_BYTES:
-            raise TiraError(f"{path.name} unpacks to over the limit of {MAX_TABLE_BYTES >> 20} MB.")
+            raise _too_large(
+                f"{path.name} unpacks to over the limit of {MAX_TABLE_BYTES >> 20} MB."
+            )
     import openpyxl
 
     def rows(sheet: Any) -> Iterator[NumberedRow]:
@@ -114,7 +124,7 @@ def _sheets(path: Path, known: set[str]) -> Iterator[_Reading]:
 
 
 def _shown(cell: Any) -> str:
-    """An id such as 007 is often the number 7 in the format 000."""
+    """A cell as the spreadsheet shows it. An id such as 007 is often 7 in the format 000."""
     if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return "" if cell.value is None else str(cell.value)
@@ -131,13 +141,17 @@ def _within_limit(rows: Iterable[NumberedRow], width: int, name: str) -> list[Nu
 
 def require_few_cells(cells: int, name: str) -> None:
     if cells > MAX_TABLE_CELLS:
-        raise TiraError(f"{name} is over the limit of {MAX_TABLE_CELLS:,} cells.")
+        raise _too_large(f"{name} is over the limit of {MAX_TABLE_CELLS:,} cells.")
+
+
+def _too_large(text: str) -> TiraError:
+    return TiraError(Note("table_too_large", text))
 
 
 def _reading(
     rows: Iterator[NumberedRow], known: set[str], *, delimiter: str = "", sheet: str = ""
 ) -> _Reading:
-    """Under the likeliest header of the first rows."""
+    """Find the likeliest header among the first rows, and read on from there."""
     early = list(islice(rows, _HEADER_WITHIN_ROWS))
 
     def merit(cells: list[str]) -> tuple[bool, bool, int, int]:

@@ -32,6 +32,7 @@ _FENCE = re.compile(r"(```+|~~~+)[a-z]*")
 
 
 def is_missing(cell: str) -> bool:
+    """Whether a cell is blank, or one of the ways to write that a value is unknown."""
     return simplified(cell) in _MISSING and "+" not in cell
 
 
@@ -91,6 +92,7 @@ class Table:
         return self.numbers(column) if column else np.full(len(self.cells), np.nan)
 
     def _with_decimal_points(self, column: str) -> "pd.Series[str]":
+        """A column's text with decimal commas made points. What could be misread is refused."""
         text = self.cells[column].str.replace("\u2212", "-")
         commas, points = (text[text.str.contains(mark, regex=False)] for mark in ",.")
         if len(commas) and len(points):
@@ -150,18 +152,21 @@ def _as_cell(value: Any) -> str:
 
 
 def _require_closed_quotes(name: str, body: list[NumberedRow], delimiter: str, width: int) -> None:
-    """A quote that is left open takes the rows after it into its cell."""
+    """Refuse a quote that is left open, which would swallow the rows after it into one cell."""
     for line, cells in body:
         for cell in cells:
             if "\n" in cell and cell.split("\n")[1].count(delimiter) == width - 1:
-                raise TiraError(f'{name}, line {line} opens a quote (") that it does not close.')
+                text = f'{name}, line {line} opens a quote (") that it does not close.'
+                raise TiraError(Note("open_quote", text, line=line))
 
 
 def _frame(name: str, header: list[str], body: list[NumberedRow]) -> pd.DataFrame:
+    """The rows under the named columns, without blank rows, comments and repeated headers."""
     header = [cell.strip() for cell in header]
     named = [index for index, cell in enumerate(header) if cell]
     if repeated := [cell for cell, count in Counter(header).items() if cell and count > 1]:
-        raise TiraError(f"{name} has more than one column named {', '.join(sorted(repeated))}.")
+        text = f"{name} has more than one column named {', '.join(sorted(repeated))}."
+        raise TiraError(Note("column_repeated", text, columns=tuple(sorted(repeated))))
     lines, rows = [], []
     for line, raw in body:
         cells = [cell.strip() for cell in raw]
@@ -171,20 +176,21 @@ def _frame(name: str, header: list[str], body: list[NumberedRow]) -> pd.DataFram
         if not any(cells) or is_comment or is_fence or cells == header:
             continue
         if any(cells[len(header) :]):
-            raise TiraError(
+            text = (
                 f"{name}, line {line} has more cells than the header. If its numbers have decimal "
                 "commas, save it with semicolons between the columns."
             )
+            raise TiraError(Note("row_too_long", text, line=line))
         cells += [""] * (len(header) - len(cells))
         lines.append(line)
         rows.append([_as_meant(cells[index]) for index in named])
     if not rows:
-        raise TiraError(f"{name} has no rows under a header.")
+        raise TiraError(Note("table_empty", f"{name} has no rows under a header."))
     return pd.DataFrame(rows, index=lines, columns=[header[index] for index in named], dtype=str)
 
 
 def _as_meant(cell: str) -> str:
-    """Without our guard against formulas."""
+    """A cell without the apostrophe that `write_table` puts before what looks like a formula."""
     if "'" in cell:
         cell = re.sub(f"{_CELL_START}'{_FORMULA_START}", "", cell)
     return as_typed(cell)
@@ -196,6 +202,7 @@ def _guarded(cell: object) -> object:
 
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
+    """Write a CSV file, whole or not at all, in which no text can act as a formula."""
     text = frame.select_dtypes(exclude="number").columns
     guarded = frame.assign(**{column: frame[column].map(_guarded) for column in text})
     with writing(path) as draft:
