@@ -66,6 +66,20 @@ def test_only_the_calibrated_copy_rules_out(calibrating, slide, model, tmp_path)
     )
 
 
+def test_the_models_own_task_is_calibrated(braf_model_dir, tmp_path):
+    truth, scores = cohort(40)
+    ids = [f"local{number}" for number in range(100)]
+    labels = pd.DataFrame({"patient": ids, "msi": ~truth, "BRAF status": truth})
+    labels.to_csv(tmp_path / "labels.csv")
+    pd.DataFrame({"slide": ids, "BRAF": scores}).to_csv(tmp_path / "scores.csv")
+    given = ("--labels", tmp_path / "labels.csv", "--model", braf_model_dir)
+    command = ("calibrate", tmp_path / "scores.csv", *given, "--out", tmp_path / "site")
+    assert "Its tasks are: BRAF" in tira(*command, "--task", "msi").output
+    assert "100 patients, 40 BRAF-positive" in tira(*command).output
+    rule = read_model_card(tmp_path / "site").tasks["BRAF"].rule_out_for("slide")
+    assert rule.threshold == pytest.approx(0.63)
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,18 @@ from scipy.stats import spearmanr
 from sklearn import metrics as sk
 from sklearn.calibration import calibration_curve
 
-from tira_engine.evaluation import measures
+from tira_engine import (
+    LabelOptions,
+    TiraError,
+    evaluate,
+    load_model,
+    plot_evaluation,
+    read_bag,
+    read_labels,
+    read_scores,
+    score_bag,
+)
+from tira_engine.evaluation import curves, measures
 from tira_engine.evaluation.metrics import resample_counts
 from tira_engine.evaluation.screening import read_selection, select
 from tira_engine.models.card import read_model_card
@@ -31,6 +44,7 @@ def test_every_measure_of_a_resample_matches_scikit_learn(cohort):
         bins = pd.Series(scores - truth).groupby(np.floor(scores * 10))
         expected = {
             "auroc": sk.roc_auc_score(truth, scores),
+            "auprc": sk.average_precision_score(truth, scores),
             "balanced_accuracy": sk.balanced_accuracy_score(truth, scores >= 0.45),
             "sensitivity": sk.recall_score(truth, scores >= 0.45),
             "specificity": sk.recall_score(~truth, scores < 0.45),
@@ -45,12 +59,12 @@ def test_every_measure_of_a_resample_matches_scikit_learn(cohort):
 def test_the_curves(cohort):
     truth, scores = cohort
     observed, predicted = calibration_curve(truth, scores, n_bins=5, strategy="quantile")
-    points = measures.calibration_points(truth, scores)
+    points = curves.calibration_points(truth, scores)
     assert (
         pytest.approx(np.array([observed, predicted]))
         == points[["observed", "predicted"]].to_numpy().T
     )
-    at = measures.decision_points(truth, scores).set_index("threshold").loc[0.2]
+    at = curves.decision_points(truth, scores).set_index("threshold").loc[0.2]
     called = scores >= 0.2
     assert at["net_benefit"] == pytest.approx(
         (np.sum(called & truth) - np.sum(called & ~truth) / 4) / 150
@@ -104,6 +118,51 @@ def test_training_patients_pass_out_of_fold_but_not_as_an_external_cohort(
     assert "used to train" in tira("evaluate", tmp_path / "scores.csv", *given).output
     read_csv(tmp_path / "scores.csv").assign(fold=1).to_csv(tmp_path / "with_folds.csv")
     assert "used to train" in tira("evaluate", tmp_path / "with_folds.csv", *given).output
+
+
+def test_a_model_is_measured_on_its_own_task(braf_model_dir, cohort_dir, tmp_path):
+    labels = read_csv(cohort_dir / "labels.csv").rename(columns={"braf": "v600e"})
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    given = ("--labels", tmp_path / "labels.csv", "--out", tmp_path / "e")
+    assert "--task BRAF=COLUMN" in tira("evaluate", braf_model_dir, *given).output
+    refused = tira("evaluate", braf_model_dir, *given, "--task", "msi")
+    assert "It has scores for BRAF" in refused.output
+    done = tira("evaluate", braf_model_dir, *given, "--task", "BRAF=v600e")
+    assert "BRAF AUPRC" in done.output
+    metrics = read_csv(tmp_path / "e" / "metrics.csv").set_index("metric")
+    assert set(metrics["task"]) == {"BRAF"}
+    card = read_model_card(braf_model_dir).tasks["BRAF"]
+    assert metrics["value"][["auroc", "auprc"]].tolist() == pytest.approx([card.auroc, card.auprc])
+    assert (tmp_path / "e" / "precision_recall.png").is_file()
+
+
+def test_results_in_memory_are_evaluated_and_plotted(braf_model_dir, cohort_dir):
+    model, table = load_model(braf_model_dir), read_csv(cohort_dir / "labels.csv")[:12]
+    bags = [read_bag(cohort_dir / f"{name}.h5") for name in table["patient"]]
+    options = LabelOptions(tasks=["BRAF"])
+    with pytest.raises(TiraError, match="used to train"):
+        evaluate(read_scores([score_bag(bags[0], model)], read_labels(table, options)))
+    results = [score_bag(replace(bag, name=f"new{bag.name}"), model) for bag in bags]
+    labels = read_labels(table.assign(patient="new" + table["patient"]), options)
+    tables = evaluate({"ours": read_scores(results, labels)})
+    pair = table["braf"], [result.scores["BRAF"].probability for result in results]
+    roc, precision_recall, _ = plot_evaluation(tables).axes
+    assert [axes.get_legend().texts[0].get_text() for axes in (roc, precision_recall)] == [
+        f"ours (AUROC {sk.roc_auc_score(*pair):.2f})",
+        f"ours (AUPRC {sk.average_precision_score(*pair):.2f})",
+    ]
+    assert roc.get_title() == "BRAF"
+    assert "BRAF-positive" in set(tables["enrichment"]["group"])
+
+
+def test_an_unnamed_score_is_taken_only_where_it_can_be_no_other_tasks():
+    table = pd.DataFrame({"patient": ["a", "b"], "BRAF": [1, 0], "POLE": [0, 1]})
+    scores = pd.DataFrame({"patient": ["a", "b"], "prob": [0.9, 0.2]})
+    one, two = (read_labels(table, LabelOptions(tasks=t)) for t in ("BRAF", ["BRAF", "POLE"]))
+    assert read_scores(scores, one).by_patient("BRAF").tolist() == [0.9, 0.2]
+    for frame, labels in ((scores, two), (scores.assign(msi=0.5), one)):
+        with pytest.raises(TiraError, match="has no column 'BRAF'"):
+            read_scores(frame, labels)
 
 
 def test_the_screening_rule_is_a_mean_strictly_above_a_tenth():

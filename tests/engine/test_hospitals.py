@@ -60,7 +60,7 @@ def test_site_names_that_contradict_the_codes_are_ignored_with_a_note(labels):
     rows = ["TCGA-AA-0001,MSKCC", "TCGA-AA-0002,UNC", "TCGA-CM-0003,Indivumed"]
     read = labels("patient,Tissue Source Site", *rows)
     assert [patient.hospital for patient in read.patients.values()] == ["Indivumed"] * 2 + [MSK]
-    assert "Column Tissue Source Site is ignored" in read.origin
+    assert "Column Tissue Source Site is ignored" in read.notes[-1]
 
 
 def test_a_column_of_codes_is_grouped_without_barcodes(hospitals):

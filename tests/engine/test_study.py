@@ -1,5 +1,7 @@
 """A made-up cohort with coordinates, through every table and figure."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +13,19 @@ from helpers import STAND_IN, bag_of, predict_targets, read_csv, tira
 from scipy.stats import pearsonr, spearmanr
 from sklearn.metrics import roc_auc_score
 
-from tira_engine import TiraError, describe, load_model, read_bag, run_study, write_bag
+from tira_engine import (
+    Cohort,
+    Patient,
+    TiraError,
+    TrainSettings,
+    check_study,
+    describe,
+    load_model,
+    read_bag,
+    run_study,
+    write_bag,
+)
+from tira_engine.cohorts.cases import Case
 from tira_engine.study import runs
 from tira_engine.study.inputs import Inputs
 from tira_engine.study.plan import read_plan
@@ -120,7 +134,9 @@ def test_stage_1_predicts_the_descriptors_of_patients_that_it_never_saw(out, dat
         describe(model.tissue.classifier.probabilities(b.features), b.tiling.xy_px) for b in bags
     ]
     for name in ("lymphocyte_abundance", "til_density_k10"):
-        predicted = predict_targets(model.adapters[0], means)[:, model.card.stage1_targets.index(name)]
+        predicted = predict_targets(model.adapters[0], means)[
+            :, model.card.stage1_targets.index(name)
+        ]
         assert pearsonr(predicted, [one.descriptors[name] for one in described])[0] > 0.7
 
 
@@ -215,6 +231,37 @@ def test_only_what_changed_is_done_again(copied, tmp_path, monkeypatch):
     assert work() == ["train", "score_cases", "score_cases"]
 
 
+def test_a_finished_run_keeps_its_name_in_every_release(tmp_path):
+    (path := tmp_path / "a.h5").write_bytes(b"abc")
+    os.utime(path, ns=(0, 10**18))
+    cohort = Cohort((Case(Patient("a", {"msi": True}, "COAD"), (path,)),))
+    assert runs.run_id(TrainSettings(tasks=cohort.tasks), cohort, "data") == "PINNED"
+
+
+def test_a_study_of_another_task_from_dry_run_to_report(copied, tmp_path):
+    for name, column in (("source.csv", "v600e"), ("target.csv", "mutation")):
+        table = read_csv(copied / name).drop(columns="tmb").rename(columns={"msi": column})
+        table[column] = table[column].map({1: "mutant", 0: "wild type"})
+        table.to_csv(copied / name, index=False)
+    text = SMALL.replace("'target.csv'", "'target.csv'\ncolumns.BRAF = 'mutation'")
+    (study := copied / "small.toml").write_text("tasks = ['BRAF=v600e']\n" + text)
+    folders = (tmp_path, Path(os.environ["TIRA_CACHE_DIR"]))
+    before = {path for folder in folders for path in folder.rglob("*")}
+    done = tira("study", study, "--dry-run")
+    assert f"{STAND_IN}, CRC, tira: train, about " in done.output
+    assert {path for folder in folders for path in folder.rglob("*")} == before
+
+    page = run_study(study, out := tmp_path / "out").read_text()
+    assert set(read_csv(out / "metrics.csv")["task"]) == {"BRAF"}
+    assert only(read_csv(out / "table_2_BRAF_auroc.csv"), cohort="STAD")["positives"] == 10
+    assert "Table 2. BRAF AUROC" in page
+    assert "MSI" not in re.sub('src="data:[^"]*"', "", page)
+    assert check_study(study, out).runs["work"].tolist() == ["none"]
+    (last := copied / STAND_IN / "target" / "STAD19.h5").write_bytes(last.read_bytes()[:2000])
+    with pytest.raises(TiraError, match=r"STAD19\.h5"):
+        check_study(study, out)
+
+
 def test_the_papers_protocol_is_labelled_wherever_its_figures_appear(copied, out, tmp_path):
     (copied / "small.toml").write_text(SMALL.replace("folds = 2", "folds = 2\nprotocol = 'paper'"))
     run_study(copied / "small.toml", tmp_path / "out")
@@ -282,12 +329,18 @@ def test_shuffled_labels_give_chance(copied, class_features, slide_bag, tmp_path
         ("tissue = 'tissue'", "tile_um = 128", "records that its tile_um is 112"),
         ("reference =", "referense =", "sources: CRC: referense: Extra inputs"),
         ("[training]", "[training", "is not TOML"),
+        ("ablations = []", "tasks = ['BRAF']", 'no column .BRAF.*Give the cohort columns.BRAF = "'),
+        ("ablations = []", "tasks = ['msi', 'BRAF']", "No patient of the source CRC has a label"),
+        ("only = 'READ'", "columns.BRAF = 'msi'", "no task 'BRAF'. Choose from msi, tmb"),
     ],
 )
-def test_a_faulty_study_is_refused_before_anything_is_trained(data, tmp_path, old, new, cause):
+@pytest.mark.parametrize("start", [run_study, check_study])
+def test_a_faulty_study_is_refused_before_anything_is_trained(
+    data, tmp_path, start, old, new, cause
+):
     (data / "faulty.toml").write_text(SMALL.replace(old, new))
     with pytest.raises(TiraError, match=cause):
-        run_study(data / "faulty.toml", tmp_path)
+        start(data / "faulty.toml", tmp_path)
     assert not any(tmp_path.iterdir())
 
 

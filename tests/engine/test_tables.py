@@ -2,19 +2,26 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from tira_engine import LabelOptions, TiraError, gather_cohort, read_labels
+from tira_engine import LabelOptions, TiraError, gather_cohort, read_labels, read_scores
 from tira_engine.cohorts.labels import Patient
 from tira_engine.cohorts.measurements import read_descriptors
-from tira_engine.cohorts.scores import read_scores
 from tira_engine.evaluation.screening import read_expression
 from tira_engine.tables.table import read_table, write_table
 
-EXPECTED = [Patient("007", True, True), Patient("008", False, False), Patient("009", False)]
+EXPECTED = [
+    Patient("007", {"msi": True, "tmb": True}),
+    Patient("008", {"msi": False, "tmb": False}),
+    Patient("009", {"msi": False}),
+]
 
 
 def labels_of(tmp_path, text, **options):
     (tmp_path / "labels.csv").write_bytes(text.encode() if isinstance(text, str) else text)
     return read_labels(tmp_path / "labels.csv", LabelOptions(**options))
+
+
+def column(labels, task):
+    return [patient.label(task) for patient in labels.patients.values()]
 
 
 @pytest.mark.parametrize(
@@ -59,10 +66,10 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_labels(tmp_path):
         ("patient,msi\na,MSS\nb,maybe", "line 3: 'maybe'.*not a known label"),
         ("patient,msi\na,MSI-", "not a known label"),
         ("patient,msi\na,MSS\na,MSI-H", "conflicting"),
-        ("patient,msi\na,0.3\nb,0.9", "--msi-cutoff"),
+        ("patient,msi\na,0.3\nb,0.9", "needs the cutoff"),
         (
             "patient,subtype,MSIsensor Score\na,COAD_MSI,30",
-            "subtype, MSIsensor Score.*--msi-column",
+            "could be 'msi': subtype, MSIsensor Score",
         ),
         ("patient,status\na,MSS", "no column 'msi'.*It has: patient, status"),
         ("patient,msi,tmb\na,MSS,3,5", "line 2 has more cells"),
@@ -82,10 +89,60 @@ def test_an_ambiguous_table_is_refused_by_its_cause(tmp_path, text, cause):
         labels_of(tmp_path, text)
 
 
+@pytest.mark.parametrize(
+    ("yes", "no"),
+    [
+        ("1", "0.0"),
+        ("Yes", "N"),
+        ("TRUE", "false"),
+        ("Positive", "neg"),
+        ("mutant", "Wild-type"),
+        ("Mutated", "not mutated"),
+        ("BRAF mut", "BRAF-WT"),
+        ("Detected", "Not detected"),
+    ],
+)
+def test_any_yes_no_label_is_read_without_an_msi_column(tmp_path, yes, no):
+    labels = labels_of(tmp_path, f"patient,BRAF status\na,{yes}\nb,{no}\nc,n/a", tasks=["BRAF"])
+    assert (labels.tasks, column(labels, "BRAF")) == (("BRAF",), [True, False, None])
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        *((f"patient,BRAF\na,{word}", "unknown_label") for word in ("V600E", "MSS", "+", "BRAF-")),
+        ("patient,BRAF\na,mutant?", "unknown_label"),
+        ("patient,BRAF\na,1\nb,2", "label_not_yes_or_no"),
+        ("patient,BRAF\na,1\nb,-1", "label_not_yes_or_no"),
+        ("patient,BRAF\na,1\na,WT", "conflicting_rows"),
+        ("patient,label\na,1", "label_column_missing"),
+        ("patient,BRAF status,BRAF mutation\na,1,1", "label_column_ambiguous"),
+    ],
+)
+def test_what_is_not_understood_is_never_taken_for_a_negative(tmp_path, text, code):
+    with pytest.raises(TiraError) as caught:
+        labels_of(tmp_path, text, tasks=["BRAF"])
+    assert caught.value.code == code
+
+
+def test_a_dataframe_is_read_as_its_file_would_be():
+    frame = pd.DataFrame(
+        {"msi": pd.array([True, False, False], "boolean"), "tmb": [10, 9.9, None]},
+        pd.Index(["007", "008", "009"], name="patient"),
+    )
+    assert list(read_labels(frame).patients.values()) == EXPECTED
+    frame = pd.DataFrame({"case": [7.0, 8.0, 9.0], "a": [1, 0, None], "b": ["WT", pd.NA, "mut"]})
+    labels = read_labels(frame, LabelOptions(tasks={"POLE": "a", "BRAF": "b"}))
+    assert list(labels.patients) == ["7", "8", "9"]
+    assert column(labels, "POLE") + column(labels, "BRAF") == [True, False, None, False, None, True]
+    with pytest.raises(TiraError, match="row 2: 'maybe'"):
+        read_labels(frame.assign(msi=["MSS", "maybe", "MSS"]))
+
+
 def test_a_pole_tumor_may_be_msi_too(tmp_path):
     text = "patient,subtype\na,UCEC_POLE\nb,coad_pole\nc,UCEC_MSI\nd,UCEC_CN_LOW"
     labels = labels_of(tmp_path, text)
-    assert [patient.msi for patient in labels.patients.values()] == [None, None, True, False]
+    assert column(labels, "msi") == [None, None, True, False]
 
 
 def test_namesakes_are_tied_to_no_patient_unless_the_table_lists_both(tmp_path):
@@ -111,10 +168,18 @@ def test_no_column_that_serves_as_a_label_is_a_measurement(tmp_path):
         read_descriptors(tmp_path / "labels.csv", labels, ("CD8A", "Outcome"))
 
 
+def test_no_label_of_another_task_is_a_measurement_either(tmp_path):
+    labels = labels_of(tmp_path, "patient,v600e\na,1\nb,0", tasks=["BRAF=v600e"])
+    others = {name: [1, 0] for name in ("V600E", "BRAF status", "msi", "CD8A")}
+    assert list(read_descriptors(pd.DataFrame({"patient": ["a", "b"], **others}), labels)) == [
+        "CD8A"
+    ]
+
+
 def test_a_score_needs_a_stated_cutoff_and_an_unknown_stays_unknown(tmp_path):
     text = "id,sensor\na,10\nb,9.9\nc,"
     labels = labels_of(tmp_path, text, patient_column="id", msi_column="sensor", msi_cutoff=10)
-    assert [patient.msi for patient in labels.patients.values()] == [True, False, None]
+    assert column(labels, "msi") == [True, False, None]
 
 
 @pytest.mark.parametrize(
@@ -161,7 +226,7 @@ def test_a_workbook_is_read_as_it_is_shown_and_rival_sheets_are_named(tmp_path):
         read_labels(path)
     book["first draft"].sheet_state = "hidden"
     book.save(path)
-    assert list(read_labels(path).patients.values()) == [Patient("007", True)]
+    assert list(read_labels(path).patients.values()) == [Patient("007", {"msi": True})]
 
 
 def test_names_that_look_alike_match(tmp_path):

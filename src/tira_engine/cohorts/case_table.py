@@ -78,7 +78,7 @@ class CaseTable:
         for row in rows:
             best = max(map(row.fit, namesakes))
             meant = [item for item in namesakes if row.fit(item) == best]
-            # Where several slides share the name, a row with a different folder means none of these.
+            # Where several slides share the name, a row with another folder means none of these.
             if len(row.parts) > 1 and not best[0] and len(rows) + len(namesakes) > 2:
                 continue
             if len({item.path.parent for item in meant}) > 1:

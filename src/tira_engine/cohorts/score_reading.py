@@ -15,8 +15,8 @@ from tira_engine.core.errors import TiraError
 from tira_engine.core.names import simplified
 from tira_engine.core.notes import Note
 from tira_engine.core.tasks import DEFAULT_TASKS, task_named
-from tira_engine.models.card import MODEL_FILE
-from tira_engine.models.records import records_file
+from tira_engine.models.card import MODEL_FILE, read_model_card
+from tira_engine.models.records import own_records, records_file
 from tira_engine.tables.table import Table, TableSource, read_table
 
 # What other programs call their one score.
@@ -83,10 +83,21 @@ def read_score_table(source: TableSource, labels: Labels) -> ScoredCohort:
     )
 
 
+def held_out_table(model_folder: Path) -> Path:
+    """The `out_of_fold.csv` of this very model. Records that are missing are an error."""
+    card = read_model_card(model_folder)
+    found = next(own_records(model_folder, card.name, card.weights_id), None)
+    if found is None:
+        place = records_file(model_folder).parent
+        text = f"The model's records are not beside it. Put them in {place}."
+        raise TiraError(Note("no_records", text, folder=str(model_folder)))
+    return found[0]
+
+
 def _opened(source: TableSource, tasks: Sequence[str]) -> Table:
     """A model folder stands for the held-out scores in its records."""
     if not isinstance(source, pd.DataFrame) and Path(source, MODEL_FILE).is_file():
-        source = records_file(source)
+        source = held_out_table(Path(source))
     return read_table(source, (*SLIDE_COLUMNS, *PATIENT_COLUMNS, *tasks, "status"))
 
 

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notebook_figure import NotebookFigure
 from tira_engine.core.notes import Note
 from tira_engine.core.tasks import task_named
 from tira_engine.evaluation.curves import CURVES
@@ -81,7 +82,8 @@ def save_figure(figure: Figure, path: Path) -> None:
 
 
 def _blank_figure(rows: int, columns: int) -> Figure:
-    return Figure((_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows), layout="constrained")
+    size = (_PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows)
+    return NotebookFigure(size, layout="constrained")
 
 
 def _draw(axes: Axes, kind: str, points: pd.DataFrame, title: str) -> None:

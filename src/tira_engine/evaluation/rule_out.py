@@ -13,7 +13,7 @@ from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
 from tira_engine.core.organs import ORGANS
 from tira_engine.models.card import STARTER_DIR, ModelCard, RuleOut, read_model_card
-from tira_engine.models.folder import copy_model
+from tira_engine.models.folder import Model, copy_model
 
 MIN_POSITIVES = 20
 _CONFIDENCE = 0.95
@@ -87,7 +87,7 @@ def _fit_on_slides(cohort: ScoredCohort, task: str, sensitivity: float) -> RuleO
 
 def calibrate(
     cohort: ScoredCohort,
-    model: Path | str | None,
+    model: Model | Path | str | None,
     out: Path | str,
     sensitivity: float = 0.95,
     task: str | None = None,
@@ -99,7 +99,7 @@ def calibrate(
 
     Args:
         cohort: The model's scores of the site's patients, from `read_scores`.
-        model: The model's folder, or None for the starter model.
+        model: The model or its folder, or None for the starter model.
         out: The new folder for the copy.
         sensitivity: The share of positive patients to keep, from 0.5 to below 1.
         task: The task to calibrate. By default, the model's main task.
@@ -112,8 +112,8 @@ def calibrate(
         TiraError: If there are too few positive patients, or the scores are partial, of another
             model or organ, or of patients that the model was trained on.
     """
-    folder, out = Path(model or STARTER_DIR), Path(out).resolve()
-    card = read_model_card(folder)
+    folder = model.folder if isinstance(model, Model) else Path(model or STARTER_DIR)
+    card, out = read_model_card(folder), Path(out).resolve()
     cohort.require_unseen(card)
     _require_whole_slides_of_its_organs(cohort, card)
     task = task_of(card, task)

@@ -47,7 +47,7 @@ def run_id(settings: TrainSettings, cohort: Cohort, data_identity: str) -> str:
     """Eight characters that change with anything that would change a run's model.
 
     They are in the names of finished runs, so the same inputs must give them in every release.
-    That fixes the shape of the patients here. Their labels name the tasks, so the settings need not.
+    That is why the patients have a fixed shape here. It names the tasks, so the settings need not.
     """
     patients = [
         Shaped(
