@@ -129,7 +129,8 @@ def _read(
         table.require(*SLIDE_COLUMNS)
         same_name = table.matching(filter(None, [options.patient_column]))
         ids = patient_ids(table, next(iter(same_name), None))
-    used = tuple(filter(None, (options.patient_column, *columns.values(), cohort_column)))
+    stated = (options.patient_column, options.msi_column, options.tmb_column)
+    used = tuple(dict.fromkeys(filter(None, (*stated, *columns.values(), cohort_column))))
     return Labels(patients, _slides(table, ids), (*notes, *hospital_notes), used, tasks)
 
 
