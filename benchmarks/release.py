@@ -20,7 +20,7 @@ def predict_s(source: Path, slides: Path, work: Path) -> float:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         variables = os.environ | {"PYTHONPATH": str(source), "TIRA_CACHE_DIR": f"{folder}/cache"}
         command = [sys.executable, "-c", "from napari_tira.cli import app; app()", "predict"]
-        command += [slides, *slides.glob("benign"), "--out", f"{folder}/out"]
+        command += [*slides.glob("*.tiff"), *slides.glob("benign/*.tiff"), "--out", f"{folder}/out"]
         return seconds(lambda: subprocess.run(command, env=variables, check=True))
 
 

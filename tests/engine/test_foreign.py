@@ -295,5 +295,5 @@ def test_embed_never_writes_over_features_that_it_cannot_make_again(slide, encod
     theirs = write_h5(tmp_path / "drawn.h5", features=np.ones((2, 4)))
     shutil.copy(theirs, tmp_path / "before")
     run = tira("embed", slide, "--encoder", STAND_IN, "--out", tmp_path)
-    assert (run.exit_code, "made another way" in run.output) == (1, True)
+    assert (run.exit_code, "TIRA did not write it" in run.output) == (1, True)
     assert theirs.read_bytes() == (tmp_path / "before").read_bytes()

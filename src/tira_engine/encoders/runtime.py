@@ -27,6 +27,14 @@ _CPU_THREADS = torch.get_num_threads()
 _LOADING = threading.Lock()
 
 
+def _keep_freed_memory() -> None:
+    """Stop Linux from taking a batch's memory back after each layer, which costs a fifth more time.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen freed, or 32 MiB.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
 class Encoder:
     """Turns tiles into features. `precision` is known once the first tiles have been seen."""
 
@@ -43,9 +51,10 @@ class Encoder:
         self._weights = sum(weight.numel() for weight in network.parameters())
         # On a CPU, small batches stay in its cache, and one thread each needs no waiting. With
         # CUDA, one batch is stacked and copied while the other runs. MPS takes one thread only.
-        cpu_batch = 4 if self._weights < _SMALL_NETWORK_WEIGHTS else 2
+        cpu_batch = 3 if self._weights < _SMALL_NETWORK_WEIGHTS else 2
         plans = {"cpu": (cpu_batch, _CPU_THREADS), "cuda": (64, 2)}
         self._batch_tiles, self._streams = plans.get(self._device.type, (32, 1))
+        _keep_freed_memory()
 
     def encode(self, tiles: Iterable[Pixels]) -> Generator[Floats, None, None]:
         """One feature vector a tile, in order. Tiles are drawn only a little ahead of need."""
