@@ -16,9 +16,9 @@ demo: $(INSTALLED)
 	@resources/install-libraries.sh || true
 	$(BIN)/tira demo $${SLIDE:+"$$SLIDE"}
 
-# Two files at a time, whose idle threads must not spin.
+# Two files at a time, on one thread each: the tests' small networks are slower on more.
 test: $(INSTALLED) libraries
-	OMP_WAIT_POLICY=passive $(SCREEN) $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(SCREEN) $(BIN)/pytest -n 2 --dist loadfile
 
 check: $(INSTALLED)
 	$(BIN)/ruff check .
