@@ -13,7 +13,8 @@ class Window:
         self.dock()
 
     def dock(self):
-        _, self.panel = self.viewer.window.add_plugin_dock_widget("napari-tira", "MSI and TMB")
+        docked = self.viewer.window.add_plugin_dock_widget("napari-tira", "MSI and TMB")
+        self.dock_widget, self.panel = docked
         assert isinstance(self.panel, TiraPanel)
         self.session = self.panel.session
         self.settle()

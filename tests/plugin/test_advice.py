@@ -10,9 +10,9 @@ import pytest
 from napari_tira.work.advice import ADVICE
 
 SOURCE = Path(__file__).parents[2] / "src"
-COMMAND_LINE = re.compile(r"(?<![\w-])--[a-z]|`tira |^--$")
+COMMAND_LINE = re.compile(r"(?<![\w-])--[a-z{]|`tira ")
 # Its strings are those that it takes out of stored notes.
-REWORDER = "tira_engine.viewing.old_worklist"
+REWORDER = "tira_engine.prediction.old_results"
 
 
 def strings_in(module):
@@ -22,7 +22,8 @@ def strings_in(module):
     nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
     constants = (node for node in nodes if isinstance(node, ast.Constant))
-    return [c.value for c in constants if isinstance(c.value, str) and c not in docstrings]
+    plain = [c.value for c in constants if isinstance(c.value, str) and c not in docstrings]
+    return plain + [ast.unparse(node) for node in nodes if isinstance(node, ast.JoinedStr)]
 
 
 @pytest.fixture(scope="module")

@@ -28,7 +28,7 @@ def test_a_slide_without_tumor_offers_an_outline_which_gets_it_scored(
     panel = window.panel
     assert window.predict().reason == "no_tumor"
     assert "No tumor" in panel.scores.state.text()
-    assert "--" not in panel.scores.state.text()
+    assert "Click Outline the tumor" in panel.scores.state.text()
     assert "tissue" in window.session.overlays.layers
     encoded.clear()
     panel.outline_button.click()
@@ -53,6 +53,7 @@ def test_naming_the_organ_changes_the_call_at_once_and_is_remembered(window, sli
     window.viewer.layers.clear()
     window.settle()
     window.open(slide)
+    verdict = window.panel.scores.cards["msi"].verdict
     assert (verdict.text(), encoded) == ("no call (zero-shot)", [])
     assert window.session.result.scores["msi"].folds == score.folds
 

@@ -222,6 +222,7 @@ def test_a_slide_with_no_resolution_asks_for_one(window, scene, tmp_path):
     assert window.panel.slide.question.isVisible()
     assert window.predict() is None
     assert "microns per pixel" in window.panel.message.text()
+    assert window.panel.message.text().endswith("Enter them on the Slide tab.")
     window.panel.slide.mpp.setText("0,5")
     assert window.predict().tiling.slide.mpp_source == "given by the user"
     assert window.viewer.layers[0].scale.tolist() == [0.5, 0.5]

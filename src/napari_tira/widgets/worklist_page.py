@@ -52,11 +52,11 @@ def _state(entry: Entry, card: ModelCard) -> str:
     if entry.scores is None:
         return "old starter" if entry.has_old_starter_result else "waiting"
     if entry.scores["status"] == "failed":
-        return _FAILURES.get(entry.scores.get("reason", ""), "failed")
+        return _FAILURES.get(entry.scores["reason"], "failed")
     if entry.scores["partial"]:
         return "partial"
     if entry.scores["status"] != "ok":
-        return "no tumor found" if entry.scores.get("reason") == "no_tumor" else "no score"
+        return "no tumor found" if entry.scores["reason"] == "no_tumor" else "no score"
     return "zero-shot" if is_zero_shot(card.organs, entry.organ) else "done"
 
 

@@ -1,22 +1,14 @@
 """What versions up to 0.4.0 stored in a worklist, turned into today's forms as it is read."""
 
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from tira_engine.core.notes import Note
-from tira_engine.prediction.result import Prediction
+from tira_engine.prediction.old_results import without_old_flags
 from tira_engine.viewing.slide_changes import slide_fingerprint
 
 # The model key of the withdrawn starter, whose results stay apart from the current starter's.
 OLD_STARTER_KEY = "a78c6c7c7fda4e3f3adc"
-# The notes of those versions named options of the command line, which a viewer does not have.
-_REWORDED = {
-    " with --mpp": "",
-    " (--mpp)": "",
-    " (see --mpp)": "",
-    "with --encoder-dir or ": "with ",
-}
 
 
 def todays_fingerprint(path: Path, stored: str | None) -> str | None:
@@ -36,14 +28,6 @@ def todays_fingerprint(path: Path, stored: str | None) -> str | None:
     return stored
 
 
-def todays_words(text: str) -> str:
-    """The text of stored notes, without options of the command line."""
-    for old, new in _REWORDED.items():
-        text = text.replace(old, new)
-    return text
-
-
-def todays_result(result: Prediction) -> Prediction:
-    """A stored result, with its notes in today's words."""
-    notes = (Note(note.code, todays_words(note), **note.values) for note in result.notes)
-    return replace(result, notes=tuple(notes))
+def todays_row(row: dict[str, Any]) -> dict[str, Any]:
+    """A stored row of scores, with a `reason` and without the flags that old notes named."""
+    return {"reason": ""} | row | {"notes": without_old_flags(row["notes"])}

@@ -32,8 +32,7 @@ from tira_engine.viewing.entry import Entry
 from tira_engine.viewing.old_worklist import (
     OLD_STARTER_KEY,
     todays_fingerprint,
-    todays_result,
-    todays_words,
+    todays_row,
 )
 from tira_engine.viewing.slide_changes import has_changed
 
@@ -177,7 +176,7 @@ class Worklist:
 
     def _read(self, entry: Entry, model_key: str, *, with_tiles: bool = True) -> Prediction:
         result = read_result(self._result_file(entry.path, model_key), with_tiles=with_tiles)
-        return for_organ(todays_result(result), entry.organ)
+        return for_organ(result, entry.organ)
 
     def _result_file(self, path: Path, model_key: str) -> Path:
         return self._folder / _key(str(path)) / f"{model_key}.h5"
@@ -233,8 +232,7 @@ def _valid_row(path: Path, made_from: str | None, text: str | None) -> dict[str,
     """A stored row of scores, unless the slide has changed since it had that fingerprint."""
     if text is None or has_changed(path, todays_fingerprint(path, made_from)):
         return None
-    row: dict[str, Any] = json.loads(text)
-    return row | {"notes": todays_words(row["notes"])}
+    return todays_row(json.loads(text))
 
 
 def _key(text: str) -> str:
