@@ -134,7 +134,10 @@ def test_a_formatted_cell_in_a_workbooks_far_corner_costs_nothing(tmp_path):
     book.active["XFD1048576"].number_format = "0.00"
     book.save(tmp_path / "a.xlsx")
     patients = read_labels(tmp_path / "a.xlsx").patients.values()
-    assert [(p.id, p.msi, p.tmb) for p in patients] == [("007", True, True), ("8", False, None)]
+    assert [(p.id, p.label("msi"), p.label("tmb")) for p in patients] == [
+        ("007", True, True),
+        ("8", False, None),
+    ]
 
 
 def test_a_model_card_cannot_ask_for_a_huge_network(model_dir, tmp_path):

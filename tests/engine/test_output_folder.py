@@ -55,6 +55,22 @@ def test_the_tables_keep_the_slides_of_earlier_runs(write, run, out):
     assert listed(out) == ["b"]
 
 
+def test_the_tables_have_the_tasks_of_every_result(write, run, out, braf_model_dir):
+    def run_braf(*inputs):
+        return tira("predict", *inputs, "--model", braf_model_dir, "--out", out)
+
+    run_braf(write("a.tif"), out.parent / "missing.tif")
+    assert list(read_csv(out / "scores.csv"))[:5] == ["slide", "status", "BRAF", "BRAF_sd", "tiles"]
+    # Without the record of what we wrote, the table must be recognized by its columns.
+    shutil.rmtree(out / ".tira")
+    assert run(write("b.tif", 900)).exit_code == 0
+    scores = read_csv(out / "scores.csv").set_index("slide")[["msi", "tmb", "BRAF"]].notna()
+    assert scores.loc[["a", "b"]].to_numpy().tolist() == [[0, 0, 1], [1, 1, 0]]
+    shutil.rmtree(out / ".tira")
+    shutil.rmtree(out / "a")
+    assert "in the way" in run_braf(out.parent / "b.tif").output, "it holds a's only score"
+
+
 def row(out, name):
     return read_csv(out / "scores.csv").set_index("slide").loc[name]
 

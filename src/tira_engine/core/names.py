@@ -22,9 +22,6 @@ def simplified(text: str) -> str:
     return re.sub(r"[\W_]+", "", text).casefold()
 
 
-key_of = simplified
-
-
 def safe_name(name: str) -> str:
     """A slide's name as one path component that is valid on every system."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.|[. ]$', "_", name) or "_"

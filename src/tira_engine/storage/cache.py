@@ -145,6 +145,3 @@ def _parts_in(folder: Path) -> list[Path]:
 
 def _entries_dir() -> Path:
     return cache_dir() / "embeddings"
-
-
-key_of = work_fingerprint
