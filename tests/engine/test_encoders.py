@@ -95,21 +95,29 @@ def test_the_choice_is_made_once_and_not_on_a_single_tile(network, tiles, monkey
 
 @pytest.mark.parametrize("precision", [*candidates(torch.device("cpu")), "fp16"])
 def test_a_faster_copy_is_close_and_leaves_the_exact_network_alone(network, tiles, precision):
+    """The error is set against how much the tiles differ, since most of a feature is shared.
+
+    The stand-in's one block adds little to its features, so a wider limit would pass a broken one.
+    """
     batch = torch.tensor(np.stack(tiles))
     wanted, fast = network(batch), at_precision(network, precision, torch.device("cpu"))
-    assert (fast(batch) - wanted).norm() < 0.02 * wanted.norm()
+    got = fast(batch)
+    assert 0 < (got - wanted).norm() < 5e-4 * (wanted - wanted.mean(0)).norm()
     assert torch.equal(network(batch), wanted)
-    assert torch.allclose(fast(batch[3:5]), fast(batch)[3:5], atol=1e-3), "the batch plays no part"
+    by_batch = fast(batch[3:5]) - got[3:5]
+    assert by_batch.norm() < 0.5 * (got - wanted)[3:5].norm(), "the batch plays no part"
 
 
-def test_huge_channels_and_a_huge_mean_do_not_drown_the_rest_in_int8():
+@pytest.mark.parametrize(("huge", "limit"), [(1.0, 0.012), (40.0, 0.06)])
+def test_huge_channels_and_a_huge_mean_do_not_drown_the_rest_in_int8(huge, limit):
+    """The limits are for processors without VNNI. With it, the weights are rounded more finely."""
     torch.manual_seed(0)
-    sizes, exact = torch.where(torch.arange(128) < 2, 40.0, 1.0), nn.Linear(128, 64)
+    sizes, exact = torch.where(torch.arange(128) < 2, huge, 1.0), nn.Linear(128, 64)
     exact.requires_grad_(False).weight /= sizes
     tokens = torch.randn(3, 100, 128) * sizes + 500 * torch.randn(3, 1, 128)
     error = Int8Linear(exact, torch.float32)(tokens) - exact(tokens)
-    assert 0 < error.std() < 0.08 * exact(tokens).std(1).mean()
-    assert error.mean(1).std() < 0.2 * error.std(), "what a tile's tokens share adds no bias"
+    assert 0 < error.std() < limit * exact(tokens).std(1).mean()
+    assert error.mean(1).std() < 0.1 * error.std(), "what a tile's tokens share adds no bias"
 
 
 def test_the_path_of_a_gpu_tunes_in_large_batches(network, tiles, encoded, monkeypatch):
