@@ -7,6 +7,7 @@ use_directory_urls: false
 nav:
   - Start: index.md
   - concepts.md
+  - troubleshooting.md
   - Score slides:
       - guide.md
       - commands.md
@@ -18,7 +19,6 @@ nav:
       - encoders.md
       - evaluation.md
       - studies.md
-  - troubleshooting.md
   - Reference:
       - api.md
       - files.md
@@ -26,7 +26,7 @@ nav:
       - method.md
       - starter-model.md
       - performance.md
-  - development.md
+      - development.md
 
 # With --strict, each of these warnings fails the build.
 validation:
