@@ -48,7 +48,8 @@ def test_a_braf_model_is_shown_as_braf_and_never_as_msi(window, braf_model_dir, 
     headings = [tree.headerItem().text(index) for index in range(tree.columnCount())]
     assert (headings, tree.sortColumn()) == (["Slide", "BRAF", "State"], 1)
     assert column(tree, 2) == ["done", "done"]
-    assert column(tree, 1) == sorted(column(tree, 1), reverse=True)
+    first, second = (tree.topLevelItem(line).entry.scores["BRAF"] for line in (0, 1))
+    assert first > second
     assert f"{score:.2f}" in column(tree, 1)
     window.session.worklist.export(window.session.card, tmp_path / "out")
     table = read_csv(tmp_path / "out" / "scores.csv")

@@ -4,7 +4,7 @@ import html
 from functools import partial
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSlider, QWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSizePolicy, QSlider, QWidget
 
 from napari_tira.layers.overlays import DEFAULT_OPACITY
 from napari_tira.widgets.parts import (
@@ -22,7 +22,8 @@ from napari_tira.work.session import Session
 from tira_engine import task_named
 from tira_engine.frontend import Heatmap, heatmaps, legend
 
-_BUTTONS_IN_A_ROW, _NAME_LENGTH, _TICK_LENGTH = 4, 9, 26
+# The characters of a task's name that fit on a button, when a row has four buttons or two.
+_SHORT_NAME, _LONG_NAME = 5, 16
 _HINT = "Point at a tile to read it."
 
 
@@ -31,9 +32,10 @@ class ColorBar(QWidget):
         super().__init__()
         self.strip = QLabel()
         self.strip.setFixedHeight(10)
-        self.ticks = [label(style=SMALL_STYLE, wrap=False) for _ in range(3)]
-        self.ticks[1].setAlignment(Qt.AlignmentFlag.AlignCenter)
-        stack(self, self.strip, row(*self.ticks, stretch=1))
+        self.ticks = [label(style=SMALL_STYLE, wrap=wrap) for wrap in (True, False, True)]
+        self.ticks[1].setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Preferred)
+        self.ticks[2].setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        stack(self, self.strip, row(*self.ticks))
 
     def show_heatmap(self, heatmap: Heatmap, limits: tuple[float, float]) -> None:
         colors = heatmap.colors()
@@ -41,7 +43,7 @@ class ColorBar(QWidget):
         self.strip.setStyleSheet(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});")
         low, high = heatmap.end_labels(limits)
         for tick, text in zip(self.ticks, (low, heatmap.title, high), strict=True):
-            tick.setText(shortened(text, _TICK_LENGTH))
+            tick.setText(text)
 
 
 class MapsView(QWidget):
@@ -76,7 +78,8 @@ class MapsView(QWidget):
             }
             for made in self.buttons.values():
                 made.setCheckable(True)
-            self._button_place.set_content(grid(list(self.buttons.values()), _BUTTONS_IN_A_ROW))
+            columns = 4 if max(map(len, tasks)) <= _SHORT_NAME else 2
+            self._button_place.set_content(grid(list(self.buttons.values()), columns))
 
     def _toggle(self, key: str) -> None:
         overlays = self._session.overlays
@@ -117,7 +120,7 @@ def _button_texts(tasks: tuple[str, ...]) -> dict[str, tuple[str, str]]:
     }
     for task in map(task_named, tasks):
         tip = f"Each tile's evidence for and against {task.positive}."
-        texts[task.name] = f"{shortened(task.label, _NAME_LENGTH)} ±", tip
+        texts[task.name] = f"{shortened(task.label, _LONG_NAME)} ±", tip
     return texts
 
 
