@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from tira_engine import predict
 from tira_engine.bags.inputs import find_inputs
+from tira_engine.cli.advice import advised
 from tira_engine.core.errors import NotAssessableError, ResolutionError, SlideError
 from tira_engine.core.threads import map_ahead
 from tira_engine.slides import mask, segmented
@@ -193,8 +194,9 @@ def test_resolution_is_read_from_tags_ome_and_aperio(tmp_path, patch):
 )
 def test_a_doubtful_resolution_is_refused_until_the_user_gives_one(tmp_path, patch, write, cause):
     path = write(tmp_path / "a.tif", patch)
-    with pytest.raises(ResolutionError, match=f"{cause}.*--mpp"):
+    with pytest.raises(ResolutionError, match=cause) as refused:
         resolution_of(path)
+    assert ("--mpp" in str(refused.value), "--mpp" in advised(refused.value)) == (False, True)
     assert (resolution_of(path, 0.3).mpp, resolution_of(path, 0.3).source) == (
         0.3,
         "given by the user",

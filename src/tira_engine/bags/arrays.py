@@ -91,7 +91,7 @@ def step_of(xy: Floats | Ints) -> float:
 
 def _gaps(xy: Floats | Ints) -> Floats:
     """How far each distinct place is from the nearest other one. Empty if there is only one."""
-    places = np.unique(xy, axis=0)
+    places = np.unique(xy, axis=0).astype(np.float64)
     if len(places) < 2:
         return np.empty(0)
     return np.asarray(KDTree(places).query(places, [2], p=np.inf)[0])
