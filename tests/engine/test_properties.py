@@ -112,7 +112,7 @@ def test_a_title_and_a_delimiter_change_no_label(tmp_path, labels, delimiter, ti
         *((f"00{n}", ("MSS", " msi-h")[high]) for n, high in enumerate(labels)),
     ]
     (path := tmp_path / "a.csv").write_text("\n".join([title, *map(delimiter.join, rows)]))
-    assert {p.id: p.msi for p in read_labels(path).patients.values()} == {
+    assert {p.id: p.label("msi") for p in read_labels(path).patients.values()} == {
         f"00{number}": is_high for number, is_high in enumerate(labels)
     }
 

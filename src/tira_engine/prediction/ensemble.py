@@ -9,7 +9,7 @@ import torch
 from scipy.special import expit
 
 from tira_engine.core.arrays import Flags, Floats
-from tira_engine.core.tissue import DEFAULT_TISSUES, TissueSet
+from tira_engine.core.tissue import TissueSet
 from tira_engine.models.adapter import Adapter
 from tira_engine.models.folder import Model
 
@@ -32,9 +32,7 @@ class EnsembleOutput:
     evidence: Floats | None
 
 
-def pooled_tiles(
-    probabilities: Floats, pooled_tissue: Sequence[str], tissues: TissueSet = DEFAULT_TISSUES
-) -> Flags:
+def pooled_tiles(probabilities: Floats, pooled_tissue: Sequence[str], tissues: TissueSet) -> Flags:
     """(N,) flags of the tiles of the classes that a model pools, or of all if it names none."""
     wanted = [tissues.index(code) for code in pooled_tissue or tissues.codes]
     return np.isin(probabilities.argmax(axis=1), wanted)

@@ -107,7 +107,7 @@ def are_probabilities(rows: Floats) -> Flags:
     return np.asarray((rows >= 0).all(axis=1) & (np.abs(rows.sum(axis=1) - 1) <= _SUM_TOLERANCE))
 
 
-def describe_bag(bag: Bag, probabilities: Floats, tissues: TissueSet = DEFAULT_TISSUES) -> Topology:
+def describe_bag(bag: Bag, probabilities: Floats, tissues: TissueSet) -> Topology:
     """The descriptors of a bag's specimen, which leave out any control tissue."""
     specimen = specimen_of(Layout.of(bag), probabilities, tissues)
     return describe_part(probabilities, bag.tiling.topology_xy, specimen, tissues)

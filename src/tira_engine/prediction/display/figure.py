@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from io import BytesIO
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,6 +15,7 @@ from matplotlib.ticker import PercentFormatter
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image
 
+from tira_engine.core.notebook_figure import NotebookFigure
 from tira_engine.core.tasks import task_named
 from tira_engine.models.card import RESEARCH_ONLY
 from tira_engine.prediction.display.maps import Heatmap, heatmaps
@@ -35,28 +35,20 @@ _NOMINAL_TILE_PX = 100
 Strip = tuple[float, Callable[[SubFigure], None]]
 
 
-class _NotebookFigure(Figure):
-    """A figure that a notebook shows, although pyplot does not know of it."""
-
-    def _repr_png_(self) -> bytes:
-        self.savefig(buffer := BytesIO(), format="png")
-        return buffer.getvalue()
-
-
 def result_figure(result: Prediction) -> Figure:
     """The figure of `Prediction.plot`. Parts that the result has nothing for are left out."""
     notes = [without_folders(note, result.source) for note in result.notes]
     strips = [_text([result.name], size=14, weight="bold")]
     if result.scores:
         scores = list(result.scores.values())
-        strips.append((0.4 + _SCORE_IN * len(scores), partial(_draw_scores, scores)))
+        strips.append((0.55 + _SCORE_IN * len(scores), partial(_draw_scores, scores)))
     else:
         strips.append(_text([f"{result.headline.capitalize()}. {notes.pop(0)}"], 11, color=_RED))
     strips += _map_strips(result) or _chart_strips(result)
     model = f"Model: {result.model.name} ({result.model.id}). {RESEARCH_ONLY}"
     strips.append(_text([*notes, model], size=9, color=_GREY))
     heights_in = [height for height, _ in strips]
-    figure = _NotebookFigure((_WIDTH_IN, sum(heights_in)), layout="constrained")
+    figure = NotebookFigure((_WIDTH_IN, sum(heights_in)), layout="constrained")
     parts = figure.subfigures(len(strips), height_ratios=heights_in, hspace=0)
     for part, (_, draw) in zip(parts, strips, strict=True):
         draw(part)
@@ -94,6 +86,7 @@ def _draw_scores(scores: Sequence[Score], part: SubFigure) -> None:
         )
     tracks.set(xlim=(-0.01, 1.01), ylim=(len(scores) - 0.7, -0.65), yticks=[])
     tracks.tick_params(labelsize=8, colors=_GREY)
+    tracks.set_xlabel("score", size=8, color=_GREY, loc="right")
     tracks.spines[:].set_visible(False)
     handles, labels = tracks.get_legend_handles_labels()
     marks = dict(zip(labels, handles, strict=True))

@@ -67,6 +67,11 @@ class _Canvas:
             draw.rectangle((left, top, max(left, right - 1), max(top, bottom - 1)), tuple(color))
         return Image.alpha_composite(self.image.convert("RGBA"), layer).convert("RGB")
 
+    def faded(self) -> "_Canvas":
+        """In pale grey, so that the stain's purple is not taken for a heatmap's."""
+        grey = self.image.convert("L")
+        return replace(self, image=Image.blend(grey, Image.new("L", grey.size, "white"), 0.5))
+
     def outlined(self, image: Image.Image, xy_px: Ints) -> Image.Image:
         draw = ImageDraw.Draw(image)
         for ends in (outline_px(xy_px, self.tile_px) - self.origin_px) * self.scale:
@@ -137,8 +142,9 @@ def map_pictures(prediction: Prediction, slide: Slide | None) -> dict[str, Image
         colors += [FLAW_COLORS[Flaw(flaw)] for flaw in tiling.flawed[:, 2]]
         corners = np.concatenate([tiling.xy_px, tiling.flawed[:, :2]])
         pictures["tissue"] = canvas.painted(corners, to_rgba_array(colors))
+    backdrop = canvas.faded() if slide else canvas
     for key, heatmap in heatmaps(prediction).items():
-        pictures[key] = canvas.painted(
+        pictures[key] = backdrop.painted(
             tiling.xy_px, heatmap.rgba(np.interp(heatmap.values, heatmap.limits, (0, 1)))
         )
     if maps.interface is not None:
