@@ -2,13 +2,15 @@
 
     python resources/starter/evaluate.py DATA WORK [PART...]
 
-WORK is the folder that build.py wrote. The parts are `slides`, `fields`, `scores`, `laboratory` and
-`steadiness`. `slides` embeds every atlas slide whole, which takes an hour on two cores with AVX2.
+WORK is the folder that build.py wrote. The parts are `slides`, `fields`, `scores`, `laboratory`,
+`steadiness` and `projector`. `slides` embeds every atlas slide whole, which takes an hour on two
+cores with AVX2.
 """
 
 import sys
 from pathlib import Path
 
+import measure_projector
 import measure_scores
 import measure_tissue
 
@@ -18,6 +20,7 @@ PARTS = {
     "scores": measure_scores.scores,
     "laboratory": measure_scores.other_laboratory,
     "steadiness": measure_scores.steadiness,
+    "projector": measure_projector.projector,
 }
 
 if __name__ == "__main__":

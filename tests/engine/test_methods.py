@@ -141,13 +141,18 @@ def test_a_baseline_is_saved_and_predicts_on_unsuppressed_features(
 
 
 def test_each_ablation_takes_out_its_own_part_and_changes_the_scores(training_data, tmp_path):
+    # Rates that are high enough for each part to leave a mark in so short a training.
+    settings = replace(QUICK, mmd_weight=10.0, learning_rate=1e-3)
     models = {
-        part: train(training_data, tmp_path / f"m{part}", replace(QUICK, without=part or ()))
+        part: train(training_data, tmp_path / f"m{part}", replace(settings, without=part or ()))
         for part in ("", *ABLATIONS)
     }
     scores = {part: read_csv(held_out_file(model))["msi"] for part, model in models.items()}
     for one, other in combinations(scores, 2):
         assert (scores[one] - scores[other]).abs().max() > 1e-4, (one, other)
+
+    warned = [p for p, m in models.items() if "projector_may_collapse" in m.card.training.notes]
+    assert warned == ["topology"]
 
     adapters = {part: model.adapters[0] for part, model in models.items()}
     tiles = torch.from_numpy(training_data.bags(training_data.cohort.cases[0])[0].features)

@@ -13,9 +13,6 @@ from tira_engine.core.notes import Note
 DEFAULT_TASKS = ("msi", "tmb")
 TMB_HIGH_PER_MB = 10.0
 
-TASKS = DEFAULT_TASKS
-POSITIVE_NAMES = {"msi": "MSI-H", "tmb": "TMB-H"}
-
 # Names that columns and maps have for other things, as `_plain` spells them.
 _RESERVED = {
     *("slide", "slides", "slideid", "slidename", "filename", "file", "files", "source"),

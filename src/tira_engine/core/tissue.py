@@ -98,6 +98,3 @@ DEFAULT_TISSUES = TissueSet(
         TissueClass("TUM", "Tumor", "#d7191c"),
     )
 )
-
-TISSUES, CODES = DEFAULT_TISSUES.classes, DEFAULT_TISSUES.codes
-LYM, MUC, STR, TUM = DEFAULT_TISSUES.indices("LYM", "MUC", "STR", "TUM")

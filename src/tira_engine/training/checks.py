@@ -100,3 +100,17 @@ def unlearnable_tasks(
         for task in map(task_named, told)
     )
     return too_few, [Note("task_not_learnt", text, tasks=tuple(told))] if told else []
+
+
+def ablation_notes(settings: TrainSettings) -> list[Note]:
+    """A note if the projector is trained without the one loss that keeps it from collapsing.
+
+    MMD and weight decay, which are then all that act on it, are least for a constant output.
+    """
+    if not (settings.stage1_targets and settings.stage1_learning_rate):
+        return []
+    text = (
+        "Without topology supervision, the projector may give every tile the same vector. The "
+        "model then has no biology-guided attention either."
+    )
+    return [Note("projector_may_collapse", text)] if "topology" in settings.without else []

@@ -8,13 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from tira_engine.cohorts.score_reading import held_out_table
 from tira_engine.core.arrays import Flags, Floats
 from tira_engine.core.errors import TiraError
+from tira_engine.core.notebook_figure import NotebookFigure
 from tira_engine.core.notes import Note
 from tira_engine.evaluation.plots import plot_scores, save_figure
 from tira_engine.models.card import read_model_card
 from tira_engine.models.folder import CURVES_FILE, CURVES_PLOT, HELD_OUT_PLOT, Model
-from tira_engine.models.records import own_records, records_file
 from tira_engine.tables.table import read_table
 
 _HELD_OUT = "held-out"
@@ -62,12 +63,7 @@ def held_out_file(model: Model | Path | str) -> Path:
     Raises:
         TiraError: If the model's records are not beside its folder.
     """
-    card = read_model_card(folder := _folder(model))
-    found = next(own_records(folder, card.name, card.weights_id), None)
-    if found is None:
-        text = f"The model's records are not beside it. Put them in {records_file(folder).parent}."
-        raise TiraError(Note("no_records", text, folder=str(folder)))
-    return found[0]
+    return held_out_table(_folder(model))
 
 
 def plot_held_out(model: Model | Path | str) -> Figure:
@@ -81,7 +77,10 @@ def plot_held_out(model: Model | Path | str) -> Figure:
     """
     table, scores = read_table(held_out_file(model), ("patient", "model_id")), {}
     for task in read_model_card(_folder(model)).tasks:
-        labels = table.numbers(table.require(f"{task}_label"))
+        if f"{task}_label" not in table.cells:
+            text = "The model's records hold no labels. Evaluate it with its label table instead."
+            raise TiraError(Note("records_without_labels", text, task=task))
+        labels = table.numbers(f"{task}_label")
         is_known = labels >= 0
         scores[task] = (labels[is_known] == 1, table.numbers(task)[is_known])
     return plot_scores(scores, label=_HELD_OUT)
@@ -100,7 +99,7 @@ def _folder(model: Model | Path | str) -> Path:
 
 
 def _curves_figure(curves: pd.DataFrame) -> Figure:
-    """A panel for each curve that was recorded. A baseline has no stage 1, for one."""
+    """A panel for each curve that was recorded. A baseline, for example, has no stage 1."""
     first, second = (curves[curves["stage"] == stage] for stage in (1, 2))
     panels = [
         (rows, title, columns)
@@ -111,7 +110,7 @@ def _curves_figure(curves: pd.DataFrame) -> Figure:
         )
         if rows[columns[0]].notna().any()
     ]
-    figure = Figure((4.2 * len(panels), 4), layout="constrained")
+    figure = NotebookFigure((4.2 * len(panels), 4), layout="constrained")
     for place, (rows, title, columns) in enumerate(panels, 1):
         axes = figure.add_subplot(1, len(panels), place, title=title, xlabel="Epoch")
         _draw_folds(axes, rows, columns)

@@ -14,7 +14,7 @@ from tira_engine.core.tasks import task_named
 from tira_engine.models.card import ForeignCard
 from tira_engine.models.signature import signature_of
 from tira_engine.training.bag_sizes import telling_sizes
-from tira_engine.training.checks import unlearnable_tasks, usable_targets
+from tira_engine.training.checks import ablation_notes, unlearnable_tasks, usable_targets
 from tira_engine.training.data import TrainingData
 from tira_engine.training.reference import choose_reference, reference_note
 from tira_engine.training.samples import sample_of, window_samples
@@ -61,6 +61,7 @@ def survey_cohort(
     data = _with_main_label(data, settings, on_note)
     survey = _with_usable_targets(_read(data, settings, on_progress, on_note), data)
     survey = _with_thinning(_with_learnable_tasks(_with_reference(survey)))
+    survey = replace(survey, notes=(*survey.notes, *ablation_notes(survey.settings)))
     if data.descriptors is not None and survey.settings.stage1_targets:
         measured = sum(not np.isnan(sample.targets).all() for sample in survey.samples)
         names = survey.settings.targets
