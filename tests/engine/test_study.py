@@ -235,7 +235,7 @@ def test_a_finished_run_keeps_its_name_in_every_release(tmp_path):
     (path := tmp_path / "a.h5").write_bytes(b"abc")
     os.utime(path, ns=(0, 10**18))
     cohort = Cohort((Case(Patient("a", {"msi": True}, "COAD"), (path,)),))
-    assert runs.run_id(TrainSettings(tasks=cohort.tasks), cohort, "data") == "PINNED"
+    assert runs.run_id(TrainSettings(tasks=cohort.tasks), cohort, "data") == "b4b8f289"
 
 
 def test_a_study_of_another_task_from_dry_run_to_report(copied, tmp_path):
