@@ -69,6 +69,14 @@ def write_cohort(root, part, sizes, class_features, recipe, seed):
     pd.DataFrame(rows, columns=columns).to_csv(root / f"{part}.csv", index=False)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def without_training_plots():
+    """Drawing them takes longer than training these models does."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tira_engine.training.ensemble.write_plots", lambda *_: None)
+        yield
+
+
 @pytest.fixture(scope="module")
 def data(class_features, slide_bag, tissue_dir, tmp_path_factory):
     root = tmp_path_factory.mktemp("study")
