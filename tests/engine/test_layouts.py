@@ -31,7 +31,7 @@ from tira_engine.bags.tile_image import TileImage
 from tira_engine.core.errors import NotAssessableError, SlideError
 from tira_engine.slides.opening import open_slide
 from tira_engine.slides.resolution import resolve
-from tira_engine.slides.slide import Box, Size
+from tira_engine.slides.slide import Box, Size, resampled_part
 from tira_engine.slides.unsupported import UnsupportedSlideError
 
 BGR, GBR = (2, 1, 0), (1, 2, 0)
@@ -196,6 +196,14 @@ def test_colors_follow_the_profile_unless_asked_not_to(tmp_path, patch, name):
     path = PROFILED[name](tmp_path / name, stored, profile)
     assert mean_error(pixels_of(path), patch) < 1 < 10 < mean_error(stored, patch)
     assert np.array_equal(pixels_of(path, follows_icc=False), stored)
+
+
+def test_colors_are_converted_before_a_tile_is_reduced(tmp_path, patch):
+    stored, profile = with_profile(patch)
+    path = write_tiff(tmp_path / "a.tif", stored, iccprofile=profile)
+    area = ((0, 0, 448, 448), Size(224, 224), "bicubic")
+    with open_slide(path) as slide:
+        assert np.array_equal(slide.resampled(0, *area), resampled_part(pixels_of(path), *area))
 
 
 def test_an_srgb_profile_changes_nothing_and_a_broken_one_is_noted(tmp_path, patch):

@@ -11,7 +11,9 @@ from PIL import Image, ImageCms
 
 from tira_engine.core.arrays import Pixels
 from tira_engine.slides.resolution import MAX_ASPECT, SAME_SHARE
-from tira_engine.slides.slide import Box, Edges, Size, Slide, rescaled
+from tira_engine.slides.slide import Box, Edges, Size, Slide, resampled_part, rescaled
+
+_MOST_TILE_REDUCTION = 8
 
 
 def corrected(stored: Slide, follows_icc: bool) -> Slide:
@@ -52,9 +54,13 @@ class CorrectedSlide(Slide):
         return self.resampled(level, box.edges, Size(box.width, box.height), "bicubic")
 
     def resampled(self, level: int, edges: Edges, size: Size, resize: str) -> Pixels:
-        # Colors come last, when there are the fewest pixels to convert.
-        rgb = self._stored.resampled(level, self._as_stored(level, edges), size, resize)
-        return self._in_srgb(rgb)
+        edges = self._as_stored(level, edges)
+        box = Box.around(edges)
+        # Pixels that are averaged in the file's own colors come out a little different, which
+        # moves a score. Only an overview is converted last, when it has the fewest pixels.
+        if box.width > _MOST_TILE_REDUCTION * size.width_px:
+            return self._in_srgb(self._stored.resampled(level, edges, size, resize))
+        return resampled_part(self._in_srgb(self._stored.read(level, box)), edges, size, resize)
 
     def plain_color(self, level: int, box: Box) -> Pixels | None:
         color = self._stored.plain_color(level, Box.around(self._as_stored(level, box.edges)))

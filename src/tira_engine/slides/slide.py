@@ -116,21 +116,25 @@ class Slide(ABC):
 
     def resampled(self, level: int, edges: Edges, size: Size, resize: str) -> Pixels:
         """An area in one level's pixels, resampled to `size`."""
-        box, (left, top, right, bottom) = Box.around(edges), edges
-        rgb = self.read(level, box)
-        scaled = Image.fromarray(rgb).resize(
-            (size.width_px, size.height_px),
-            Image.Resampling[resize.upper()],
-            (left - box.x, top - box.y, right - box.x, bottom - box.y),
-            reducing_gap=3.0,
-        )
-        return np.asarray(scaled)
+        return resampled_part(self.read(level, Box.around(edges)), edges, size, resize)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def resampled_part(rgb: Pixels, edges: Edges, size: Size, resize: str) -> Pixels:
+    """The area within `edges` at another size, given the pixels of the box around it."""
+    box, (left, top, right, bottom) = Box.around(edges), edges
+    scaled = Image.fromarray(rgb).resize(
+        (size.width_px, size.height_px),
+        Image.Resampling[resize.upper()],
+        (left - box.x, top - box.y, right - box.x, bottom - box.y),
+        reducing_gap=3.0,
+    )
+    return np.asarray(scaled)
 
 
 def assemble(box: Box, shape: tuple[int, int], segment: Callable[[int, int], Pixels]) -> Pixels:
