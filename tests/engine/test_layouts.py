@@ -203,7 +203,8 @@ def test_colors_are_converted_before_a_tile_is_reduced(tmp_path, patch):
     path = write_tiff(tmp_path / "a.tif", stored, iccprofile=profile)
     area = ((0, 0, 448, 448), Size(224, 224), "bicubic")
     with open_slide(path) as slide:
-        assert np.array_equal(slide.resampled(0, *area), resampled_part(pixels_of(path), *area))
+        converted = slide.read(0, Box(0, 0, 448, 448))
+        assert np.array_equal(slide.resampled(0, *area), resampled_part(converted, *area))
 
 
 def test_an_srgb_profile_changes_nothing_and_a_broken_one_is_noted(tmp_path, patch):
