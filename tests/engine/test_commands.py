@@ -102,12 +102,14 @@ def test_a_bad_slide_fails_alone_and_like_names_are_kept_apart(slide, scene, mod
     write_tiff(tmp_path / "b" / "unscaled.tif", scene, None)
     shutil.copy(slide, odd := tmp_path / "...tiff")
     inputs = (tmp_path / "a", tmp_path / "b", odd, tmp_path / "absent.svs")
-    assert tira("predict", *inputs, "--out", tmp_path / "out", "--model", model_dir).exit_code == 1
+    done = tira("predict", *inputs, "--out", tmp_path / "out", "--model", model_dir)
+    assert done.exit_code == 1
     scores = read_csv(tmp_path / "out" / "scores.csv")
     assert scores["slide"].tolist()[:2] == ["'=срез [1].v2", "'=срез [1].v2 (2)"]
     assert scores["status"].tolist() == ["ok", "not_assessable", "failed", "ok", "failed"]
     assert scores["msi"].notna().tolist() == (scores["status"] == "ok").tolist()
-    assert "--mpp" in scores.loc[2, "notes"]
+    assert scores.loc[2, "reason"] == "unknown_resolution"
+    assert "--mpp. Do that in a run of this input alone" in done.output
     assert (
         len(list(tmp_path.rglob("tiles.csv"))) == len(list(tmp_path.glob("out/*/tiles.csv"))) == 3
     )

@@ -69,7 +69,7 @@ def test_every_output_follows_the_models_tasks_and_tissue_classes(
     with pytest.raises(TiraError, match="scores BRAF, and not msi"):
         result.evidence("msi")
     folder = write_outputs(result, tmp_path)
-    stored = read_result(folder / "result.h5")
+    stored = read_result(folder)
     assert stored.model == result.model
     assert list(stored.to_frame())[4:9] == ["p_TUM", "p_GLAND", "p_STR", "p_LYM", "attention"]
     files = [tmp_path / "scores.csv", *(folder / n for n in ("tiles.csv", "qupath.geojson"))]

@@ -57,8 +57,8 @@ class ResolutionError(SlideError):
 
     def __init__(self, problem: str) -> None:
         text = (
-            f"{problem} The scanner's software shows the microns per pixel; the magnification "
-            "alone does not tell."
+            f"{problem} The microns per pixel must be given. The scanner's software shows them; "
+            "the magnification alone does not tell."
         )
         super().__init__(Note(self.code, text, problem=problem))
         self.problem = problem
@@ -79,8 +79,11 @@ class UnstatedRecipeError(TiraError):
     code = "unstated_recipe"
 
     def __init__(self, name: str, layout: str, missing: Sequence[str]) -> None:
-        self.problem = f"{name} ({layout}) does not record how its features were made."
-        super().__init__(Note(self.code, self.problem, problem=self.problem, missing=missing))
+        text = (
+            f"{name} ({layout}) does not record how its features were made. Its recipe must be "
+            "stated."
+        )
+        super().__init__(Note(self.code, text, name=name, layout=layout, missing=missing))
 
 
 class NotAssessableError(TiraError):

@@ -50,14 +50,15 @@ def read_result(path: Path | str, *, with_tiles: bool = True) -> Prediction:
     """Read a `result.h5` that this or any earlier release wrote.
 
     Args:
-        path: The file.
+        path: The file, or the slide's folder that holds it, as `write_outputs` returns.
         with_tiles: False leaves out the tiles' positions and maps, and the outline. That is
             quicker, and is enough for a row of `scores.csv`.
 
     Raises:
         TiraError: If the file is missing, damaged, not a result, or from a newer release.
     """
-    with container.opened(Path(path), _KIND) as file:
+    path = Path(path)
+    with container.opened(path / RESULT_FILE if path.is_dir() else path, _KIND) as file:
         header = container.read_header(file, _KIND)
         names = [field.name for field in fields(TileMaps)] if with_tiles else []
         maps = TileMaps(**{name: container.read_array(file, name) for name in names})

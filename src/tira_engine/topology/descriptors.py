@@ -75,7 +75,7 @@ def describe(
             is not probabilities.
     """
     p = as_numpy(probabilities).astype(np.float64)
-    points = None if xy is None else as_numpy(xy).astype(np.float64)
+    points: Floats | None = None if xy is None else as_numpy(xy).astype(np.float64)
     if p.shape[1:] != (len(tissues),) or not are_probabilities(p).all():
         text = (
             f"Give probabilities that sum to 1 in each row, with a column for each of "

@@ -12,7 +12,6 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
-from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from PIL import Image
 
 from tira_engine.core.notebook_figure import NotebookFigure
@@ -49,9 +48,9 @@ def result_figure(result: Prediction) -> Figure:
     strips.append(_text([*notes, model], size=9, color=_GREY))
     heights_in = [height for height, _ in strips]
     figure = NotebookFigure((_WIDTH_IN, sum(heights_in)), layout="constrained")
-    parts = figure.subfigures(len(strips), height_ratios=heights_in, hspace=0)
-    for part, (_, draw) in zip(parts, strips, strict=True):
-        draw(part)
+    grid = figure.add_gridspec(len(strips), height_ratios=heights_in, hspace=0)
+    for row, (_, draw) in enumerate(strips):
+        draw(figure.add_subfigure(grid[row]))
     return figure
 
 
@@ -152,12 +151,12 @@ def _draw_picture(axes: Axes, picture: Image.Image, result: Prediction, title: s
 
 def _add_scale_bar(axes: Axes, mpp: float) -> None:
     """The longest bar of 1, 2 or 5 times a power of ten that fits in a third of the width."""
-    most_mm = np.ptp(axes.get_xlim()) * mpp / 1000 / 3
+    width_mm = np.ptp(axes.get_xlim()) * mpp / 1000
+    most_mm = width_mm / 3
     power = 10.0 ** math.floor(math.log10(most_mm))
     length_mm = max(step * power for step in (1, 2, 5) if step == 1 or step * power <= most_mm)
-    bar = AnchoredSizeBar(axes.transData, 1000 * length_mm / mpp, f"{length_mm:g} mm", "lower left")
-    bar.patch.set(visible=True, alpha=0.8, linewidth=0)
-    axes.add_artist(bar)
+    axes.plot((0.03, 0.03 + length_mm / width_mm), (0.03, 0.03), "k", transform=axes.transAxes)
+    axes.text(0.03, 0.05, f"{length_mm:g} mm", size=8, transform=axes.transAxes)
 
 
 def _add_color_bar(axes: Axes, heatmap: Heatmap) -> None:
