@@ -66,7 +66,7 @@ def test_a_model_learns_its_own_task_and_never_speaks_of_msi(braf_model_dir, coh
     assert card.tasks["BRAF"].auprc == pytest.approx(average_precision_score(truth, rows["BRAF"]))
     assert rows["BRAF_label"].tolist() == truth.tolist()
     assert "14 BRAF-positive" in card.performance("BRAF")
-    assert "msi" not in " ".join([*card.summary(), *rows, repr(model)]).lower()
+    assert "msi" not in " ".join([*card.summary(), *rows, repr(model), repr(card)]).lower()
     score = score_bag(read_bag(cohort_dir / "P00.h5"), model, 0.1).scores["BRAF"]
     assert score.folds[rows["fold"][0] - 1] == pytest.approx(rows["BRAF"][0], abs=1e-3)
 
@@ -119,7 +119,7 @@ def test_patients_without_the_main_label_are_left_out_and_not_taken_as_negative(
     assert (card.outputs, len(card.training.patients)) == (("tmb",), 34)
     assert (said[0].code, len(said[0].values["patients"])) == ("unlabelled_left_out", 6)
     with pytest.raises(TiraError, match="No patient has a label for BRAF"):
-        train(data, tmp_path / "n", replace(QUICK, tasks="BRAF"))
+        train(data.cohort, tmp_path / "n", replace(QUICK, tasks="BRAF"))
     with pytest.raises(TiraError, match="no tissue class NEC"):
         train(data, tmp_path / "n", replace(QUICK, pooled_tissue="NEC"))
 

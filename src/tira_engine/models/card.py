@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     ValidationError,
     field_serializer,
@@ -18,12 +16,14 @@ from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
 from tira_engine.core.organs import known_organ
 from tira_engine.core.tasks import task_named, task_names
-from tira_engine.core.tissue import DEFAULT_TISSUES, TissueClass, TissueSet
+from tira_engine.core.tissue import DEFAULT_TISSUES, TissueSet
 from tira_engine.encoders.recipe import Recipe
 from tira_engine.encoders.registry import ENCODERS
 from tira_engine.encoders.statement import StatedRecipe
+from tira_engine.models.card_base import Record, Share
 from tira_engine.models.old_cards import FORMAT_VERSION, upgraded
 from tira_engine.models.records import FILE_SEPARATOR, find_records, is_public
+from tira_engine.models.tissue_card import TissueCard
 from tira_engine.models.withdrawn import OLD_STARTER_ID
 from tira_engine.storage.fingerprint import fingerprint
 
@@ -32,36 +32,7 @@ STARTER_DIR = Path(__file__).parent / "starter"
 STARTER_NAME = "starter-2"
 RESEARCH_ONLY = "For research, not for diagnosis."
 
-Share = Annotated[float, Field(ge=0, le=1)]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class TissueCard(Record):
-    """What a tissue classifier was trained on, and the limits that its checks apply.
-
-    Attributes:
-        classes: Its classes, in the order of its probabilities.
-        tiles: The number of training tiles of each class, by code.
-        max_strangeness: Tiles further than this from the training tiles are unfamiliar.
-        believable_shrink: The range of apparent scale that passes, where 1 is the right scale.
-        focus_confidence: The tumor probability that a focus of tumor must reach. With None, every
-            tile that is classed as tumor counts.
-        tells_adenoma: Whether it can tell adenoma from carcinoma.
-    """
-
-    classes: Annotated[tuple[TissueClass, ...], AfterValidator(lambda c: TissueSet(c).classes)]
-    tiles: dict[str, int]
-    max_strangeness: float
-    believable_shrink: tuple[float, float]
-    focus_confidence: Share | None = None
-    tells_adenoma: bool = False
-
-    @property
-    def tissues(self) -> TissueSet:
-        return TissueSet(self.classes)
+WeightName = Annotated[str, Field(pattern=r"^\w+\.safetensors$")]
 
 
 class RuleOut(Record):
@@ -120,7 +91,7 @@ class TrainingCard(Record):
     stage1_samples: int
     settings: dict[str, Any]
     software: str
-    notes: dict[str, str] = {}
+    notes: dict[str, str] = Field(default_factory=dict)
 
     @field_serializer("patients")
     def _public_patients(self, patients: tuple[str, ...]) -> list[str]:
@@ -157,7 +128,7 @@ class FolderCard(Record):
 
     format_version: int = FORMAT_VERSION
     recipe: Recipe
-    weights: dict[Annotated[str, Field(pattern=r"^\w+\.safetensors$")], str] = {}
+    weights: dict[WeightName, str] = Field(default_factory=dict)
 
 
 class TissueFolderCard(FolderCard):
@@ -203,6 +174,13 @@ class ModelCard(FolderCard):
         ordered = {task: self.tasks[task] for task in self.outputs if task in self.tasks}
         object.__setattr__(self, "tasks", ordered)
         return self
+
+    def __repr__(self) -> str:
+        tasks = ", ".join(f"{name} (AUROC {task.auroc:.2f})" for name, task in self.tasks.items())
+        return f"<ModelCard {self.name}: {self.method} for {tasks}>"
+
+    def __str__(self) -> str:
+        return "\n".join(self.summary())
 
     @property
     def main_task(self) -> str:

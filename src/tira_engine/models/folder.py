@@ -21,7 +21,6 @@ from tira_engine.models.card import (
     Card,
     FolderCard,
     ModelCard,
-    TissueCard,
     TissueFolderCard,
     damaged_model,
     read_card,
@@ -36,6 +35,7 @@ from tira_engine.models.records import (
     read_rows,
     write_records,
 )
+from tira_engine.models.tissue_card import TissueCard
 from tira_engine.models.tissue_classifier import TissueClassifier
 from tira_engine.models.weights import Net, read_weights, write_weights
 from tira_engine.storage.files import require_unused, sha256, write_text, writing

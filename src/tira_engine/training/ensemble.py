@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
+from tira_engine.cohorts.cases import Cohort
 from tira_engine.core.arrays import Ints
 from tira_engine.core.devices import seeded
 from tira_engine.core.errors import TiraError
@@ -46,7 +47,7 @@ from tira_engine.training.thresholds import HeldOut, score_held_out
 
 
 def train(
-    data: TrainingData,
+    data: TrainingData | Cohort,
     out: Path | str,
     settings: TrainSettings | None = None,
     *,
@@ -58,7 +59,7 @@ def train(
     """Train a model and save it. An interrupted run resumes with the fold that it was at.
 
     Args:
-        data: The patients and their features.
+        data: The patients and their features. A `Cohort` stands for `TrainingData(cohort)`.
         out: The model folder to write, which must be new or empty. The table of patients and
             their held-out scores goes beside it, in `<out>.records`.
         settings: How to train. By default, TIRA on the tasks that the labels were read for.
@@ -74,6 +75,7 @@ def train(
         TiraError: If `out` is in use, or the data cannot teach what the settings ask for.
     """
     out, settings = Path(out).resolve(), settings or TrainSettings()
+    data = TrainingData(data) if isinstance(data, Cohort) else data
     require_unused(out)
     require_room_for_records(out)
     settings = replace(settings, tasks=settings.tasks or data.cohort.tasks)

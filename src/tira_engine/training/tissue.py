@@ -16,9 +16,9 @@ from tira_engine.core.devices import seeded
 from tira_engine.core.progress import OnProgress, quiet, track
 from tira_engine.core.tissue import DEFAULT_TISSUES, TissueSet
 from tira_engine.encoders.registry import DEFAULT_ENCODER
-from tira_engine.models.card import TissueCard
 from tira_engine.models.folder import TissueModel
 from tira_engine.models.mil import masked_bce
+from tira_engine.models.tissue_card import TissueCard
 from tira_engine.models.tissue_classifier import TissueClassifier
 from tira_engine.models.weights import finished
 from tira_engine.training.examples import ADENOMA, Examples, classes_of, embed_examples
