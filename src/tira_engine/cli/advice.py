@@ -49,6 +49,8 @@ ADVICE: dict[str, str | Callable[[Note], str]] = {
     "wrong_scale": "Give them with --mpp.",
     # Runs and storage
     "folder_in_use": "Name it with --out.",
+    "fuller_result": "See --out.",
+    "in_the_way": "See --out.",
     "no_scheduler": "It is named by --scheduler.",
     "workers_or_scheduler": "Use --workers or --scheduler.",
     # Labels, scores and studies

@@ -218,5 +218,6 @@ def _summary(prediction: Prediction, xy_px: Ints, frame: _Frame) -> Json:
         "isLocked": True,
         "metadata": {"model": model, "notes": notes},
     }
-    values = _measurements({**scores, **counts, **prediction.descriptors})
+    # The scores come first, and also win if a task has the name of a descriptor.
+    values = _measurements({**scores, **counts, **prediction.descriptors} | scores)
     return _feature("annotation", frame.geometry(box), properties | values)
