@@ -28,7 +28,7 @@ check: $(INSTALLED) docs
 	$(BIN)/npe2 validate --imports napari-tira
 
 docs: $(INSTALLED)
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 libraries:
 	@resources/install-libraries.sh

@@ -41,6 +41,7 @@ from .models.folder import load_tissue_model as load_tissue_model
 from .models.folder import save_tissue_model as save_tissue_model
 from .prediction.pipeline import Watch as Watch
 from .prediction.pipeline import predict as predict
+from .prediction.result import ModelInfo as ModelInfo
 from .prediction.result import Piece as Piece
 from .prediction.result import Prediction as Prediction
 from .prediction.result import Status as Status
@@ -56,6 +57,7 @@ from .slides.region import read_tumor as read_tumor
 from .study.dry_run import StudyCheck as StudyCheck
 from .study.dry_run import check_study as check_study
 from .study.runner import run_study as run_study
+from .topology.descriptors import Topology as Topology
 from .topology.descriptors import describe as describe
 from .training.data import TrainingData as TrainingData
 from .training.ensemble import train as train

@@ -169,10 +169,11 @@ def _heatmap(heatmap: Heatmap, raster: Raster, mpp: float | None) -> dict[str, A
 
 
 def _labels(class_map: ClassMap, mpp: float | None) -> dict[str, Any]:
-    colors, labels = class_map.colors, class_map.labels
+    labels = class_map.labels
+    colors = dict([(None, "transparent"), *class_map.colors.items()])
     return {
         "data": class_map.raster.paint(class_map.numbers.astype(np.uint8), 0),
-        "colormap": DirectLabelColormap(color_dict={None: "transparent", **colors}),
+        "colormap": DirectLabelColormap(color_dict=colors),
         "features": {"index": list(labels), "class": list(labels.values())},
         **_placement_of(class_map.raster, mpp),
     }
