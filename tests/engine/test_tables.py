@@ -135,6 +135,8 @@ def test_a_dataframe_is_read_as_its_file_would_be():
     labels = read_labels(frame, LabelOptions(tasks={"POLE": "a", "BRAF": "b"}))
     assert list(labels.patients) == ["7", "8", "9"]
     assert column(labels, "POLE") + column(labels, "BRAF") == [True, False, None, False, None, True]
+    with pytest.raises(TiraError, match="with read_labels first"):
+        gather_cohort("features", frame)
     with pytest.raises(TiraError, match="row 2: 'maybe'"):
         read_labels(frame.assign(msi=["MSS", "maybe", "MSS"]))
 

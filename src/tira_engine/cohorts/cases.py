@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tira_engine.bags.inputs import find_inputs
-from tira_engine.cohorts.labels import Labels, Patient, class_counts, is_normal_tissue, left_out
+from tira_engine.cohorts.labels import (
+    Labels,
+    Patient,
+    class_counts,
+    is_normal_tissue,
+    left_out,
+    require_labels,
+)
 from tira_engine.core.errors import TiraError
 from tira_engine.core.names import as_typed, unnumbered
 from tira_engine.core.notes import Note
@@ -94,6 +101,7 @@ def gather_cohort(features: Path | str | Iterable[Path | str], labels: Labels) -
     Raises:
         TiraError: If there are no feature files, or none belongs to a labelled patient.
     """
+    require_labels(labels)
     files: defaultdict[Patient | None, list[Path]] = defaultdict(list)
     normal, found = [], feature_files(features)
     namesakes = _namesakes(found, labels)

@@ -196,6 +196,8 @@ def _column(table: Table, chosen: str | None, names: Sequence[str]) -> str | Non
 
 def _no_column(table: Table, what: str) -> TiraError:
     text = f"{table.name} has no column '{what}'. It has: {table.column_list()}."
+    if what == DEFAULT_TASKS[0]:
+        text += " Unless another task is named, MSI needs a column."
     return TiraError(Note("label_column_missing", text, what=what))
 
 

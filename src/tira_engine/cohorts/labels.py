@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from tira_engine.core.errors import TiraError
 from tira_engine.core.names import as_typed, is_numbered
 from tira_engine.core.notes import Note
 from tira_engine.core.tasks import DEFAULT_TASKS, task_named
@@ -83,6 +84,13 @@ class Labels:
 
     def _listed(self, name: str) -> Patient | None:
         return self.patients.get(self.slides.get(name, name))
+
+
+def require_labels(labels: object) -> None:
+    """Refuse a table that was passed where the result of `read_labels` belongs."""
+    if not isinstance(labels, Labels):
+        text = f"The labels are a {type(labels).__name__}. Read the table with read_labels first."
+        raise TiraError(Note("labels_not_read", text))
 
 
 def labels_of(ids: Iterable[str]) -> Labels:

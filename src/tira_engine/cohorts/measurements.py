@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tira_engine.cohorts.label_table import label_column_names, patient_ids, without_normal_tissue
-from tira_engine.cohorts.labels import PATIENT_COLUMNS, SLIDE_COLUMNS, Labels
+from tira_engine.cohorts.labels import PATIENT_COLUMNS, SLIDE_COLUMNS, Labels, require_labels
 from tira_engine.core.errors import TiraError
 from tira_engine.core.notes import Note
 from tira_engine.core.tasks import DEFAULT_TASKS
@@ -51,6 +51,7 @@ def read_descriptors(
     Raises:
         TiraError: If a selected column is a label, or no measurement or patient is found.
     """
+    require_labels(labels)
     read = read_table(table, (*PATIENT_COLUMNS, *SLIDE_COLUMNS, *DESCRIPTORS))
     label_names = label_column_names((*DEFAULT_TASKS, *labels.tasks))
     label_columns = read.matching((*label_names, *_MMR_COLUMNS, *labels.columns))

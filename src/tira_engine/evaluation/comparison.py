@@ -1,6 +1,6 @@
 """Tables of results for one cohort, as scored by one or more models."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import combinations
@@ -21,14 +21,16 @@ Row = dict[str, object]
 Models = Mapping[str, ScoredCohort]
 
 
-def evaluate(models: Mapping[str, ScoredCohort] | ScoredCohort) -> dict[str, pd.DataFrame]:
+def evaluate(
+    models: Mapping[str, ScoredCohort] | Sequence[ScoredCohort] | ScoredCohort,
+) -> dict[str, pd.DataFrame]:
     """Measure how well scores agree with the labels, by patient and for each task.
 
     Intervals are the 95% percentiles of 10,000 seeded resamples of the patients.
 
     Args:
-        models: Scores from `read_scores`, by the name of their model. One model's need no name.
-            Several models are also compared in pairs, on the patients that they share.
+        models: Scores from `read_scores`, by the name of their model. Without names, they are
+            numbered. Several models are also compared in pairs, on the patients that they share.
 
     Returns:
         Tables by name. "metrics" has a row for each model, task and metric, with its `value`,
@@ -39,7 +41,10 @@ def evaluate(models: Mapping[str, ScoredCohort] | ScoredCohort) -> dict[str, pd.
     Raises:
         TiraError: If a model was trained on one of the patients, or no task has both classes.
     """
-    models = {"model": models} if isinstance(models, ScoredCohort) else models
+    if isinstance(models, ScoredCohort):
+        models = {"model": models}
+    elif not isinstance(models, Mapping):
+        models = {f"model {number}": one for number, one in enumerate(models, 1)}
     for cohort in models.values():
         cohort.require_unseen()
     # A model's threshold was chosen on its out-of-fold scores, so they would flatter it.

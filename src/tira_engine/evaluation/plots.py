@@ -36,12 +36,15 @@ def plot_evaluation(
         A figure that needs no window. Save it with its `savefig`.
 
     Raises:
-        TiraError: If a curve is not one of those four.
+        TiraError: If a curve is not one of those four, or `tables` is something else.
     """
     kinds = [curves] if isinstance(curves, str) else list(curves)
     if not kinds or set(kinds) - set(CURVES):
         text = f"The curves must be among {', '.join(CURVES)}, but are {kinds}."
         raise TiraError(Note("unknown_curve", text))
+    if not isinstance(tables, Mapping):
+        text = "Give the tables that evaluate returns, as in plot_evaluation(evaluate(scores))."
+        raise TiraError(Note("not_an_evaluation", text))
     tasks = tables[kinds[0]]["task"].unique()
     figure = _blank_figure(len(tasks), len(kinds))
     for row, task in zip(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tira_engine.cohorts.labels import Labels
+from tira_engine.cohorts.labels import Labels, require_labels
 from tira_engine.cohorts.score_reading import read_score_table
 from tira_engine.cohorts.scores import ENRICHMENT, ScoredCohort
 from tira_engine.export.score_table import score_row, tasks_of
@@ -14,7 +14,7 @@ from tira_engine.prediction.result import Prediction
 
 
 def read_scores(
-    scores: Iterable[Prediction] | Model | Path | str | pd.DataFrame, labels: Labels
+    scores: Iterable[Prediction] | Prediction | Model | Path | str | pd.DataFrame, labels: Labels
 ) -> ScoredCohort:
     """Join one model's scores to the patients' labels, for `evaluate` and `calibrate`.
 
@@ -31,11 +31,12 @@ def read_scores(
         TiraError: If none of the tasks is scored, a score is no probability, the rows are of
             several models, or no row belongs to a labelled patient.
     """
+    require_labels(labels)
     if isinstance(scores, Model):
         return read_score_table(scores.folder, labels)
     if isinstance(scores, Path | str | pd.DataFrame):
         return read_score_table(scores, labels)
-    results = list(scores)
+    results = [scores] if isinstance(scores, Prediction) else list(scores)
     tasks = tasks_of(results)
     rows = [
         score_row(one, tasks) | {ENRICHMENT: one.descriptors.get(ENRICHMENT)} for one in results
