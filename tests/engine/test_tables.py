@@ -65,6 +65,8 @@ def test_a_workbook_is_read_from_the_sheet_that_has_the_labels(tmp_path):
     [
         ("patient,msi\na,MSS\nb,maybe", "line 3: 'maybe'.*not a known label"),
         ("patient,msi\na,MSI-", "not a known label"),
+        ("patient,msi\na,MSI\u2013", "not a known label"),
+        ("patient,msi\na,?MSI-H", "not a known label"),
         ("patient,msi\na,MSS\na,MSI-H", "conflicting"),
         ("patient,msi\na,0.3\nb,0.9", "needs the cutoff"),
         (

@@ -50,6 +50,8 @@ _EXAMPLES = {"msi": "MSI-H, MSI-L, MSS", "tmb": "mutations/Mb, high, low"}
 _OTHER_EXAMPLES = "yes, no, positive, negative, mutant, wild type"
 
 _ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?")
+# As in "MSI-" and "?positive". A word processor may have made the minus a dash.
+_REVERSED_OR_DOUBTED = re.compile(r"[-\u2010-\u2015\u2212]\)?$|\?")
 # TCGA's molecular subtypes, such as COAD_MSI or UCEC_CN_LOW.
 _SUBTYPE = re.compile(r"[A-Z]{3,4}_(MSI|CIN|GS|POLE|EBV|CN_LOW|CN_HIGH)", re.IGNORECASE)
 
@@ -109,8 +111,7 @@ def _meaning(table: Table, line: int, column: str, task: str) -> bool | None:
     if task not in _WORDS and word not in words:
         # The task's name may lead the word, as in "BRAF mutant".
         word = word.removeprefix(simplified(task))
-    # A sign after the word reverses it or puts it in doubt, as in "MSI-" and "positive?".
-    if word in words and not cell.endswith(("-", "?", "-)", "?)")):
+    if word in words and not _REVERSED_OR_DOUBTED.search(cell):
         return words[word]
     problem = f"is not a known label. Use {_EXAMPLES.get(task, _OTHER_EXAMPLES)}, 1, 0 or a blank"
     raise table.error(line, column, problem, "unknown_label")
