@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
 import torch
 from helpers import STAND_IN, TILE_PX, lattice
+from PIL import Image
 
 from tira_engine import (
     Bag,
@@ -105,6 +107,21 @@ def test_paths_may_be_text(slide, stand_in_files):
     (found,) = find_inputs(str(slide))
     assert found == Input(str(slide), "drawn", "slide")
     assert embed(str(slide), STAND_IN, options).tiling.count == 4
+
+
+def test_a_region_may_be_a_file_and_a_folder_is_not_called_missing(tmp_path):
+    square = shapely.box(0, 0, 500, 500)
+    (file := tmp_path / "region.geojson").write_text(shapely.to_geojson(square))
+    assert EmbedOptions(region=str(file)).region.include[0].equals(square)
+    with pytest.raises(TiraError, match="is a folder, not a feature file"):
+        read_bag(tmp_path)
+
+
+def test_a_models_plots_are_no_inputs(tmp_path, slide):
+    (tmp_path / "model.json").write_text("{}")
+    Image.new("RGB", (900, 600)).save(tmp_path / "curves.png")
+    (tmp_path / slide.name).symlink_to(slide)
+    assert [item.name for item in find_inputs(tmp_path)] == ["drawn"]
 
 
 def test_a_bag_shows_itself_briefly_and_its_name_as_text(slide_bag):

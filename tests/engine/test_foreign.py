@@ -249,7 +249,7 @@ def test_a_recipe_is_stated_once_and_guards_what_is_scored_later(tensors, slide,
     call = ["train", tensors, "--labels", labels, "--out", out, "--epochs", 6, "--folds", 2]
     assert "State it with --encoder and --tile-um" in tira(*call).output
     call += ["--encoder", "ours", "--tile-um", 256]
-    assert "Or give any measurements as --descriptors" in tira(*call).output
+    assert "--tissue, or --descriptors" in tira(*call).output
     assert "known for 24 patients: CD8A\n" in tira(*call, "--descriptors", labels).output
     model = load_model(out)
     assert (model.tissue, model.card.stage1_targets) == (None, ("CD8A",))

@@ -42,7 +42,10 @@ def embed_tile_images(
     on_progress: OnProgress = quiet,
 ) -> Bag:
     if not files:
-        text = f"{name} holds no tile images (PNG, JPEG or TIFF)."
+        text = (
+            f"{name} holds no tile images (PNG, JPEG or TIFF). For a folder of slides or feature "
+            "files, take each input that `find_inputs` gives."
+        )
         raise TiraError(Note("no_inputs", text, name=name))
     if options.region is not None:
         text = f"A region cannot be applied to {name}: tile images have no positions."

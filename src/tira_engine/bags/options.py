@@ -11,7 +11,7 @@ from tira_engine.encoders.augment import Augmentation
 from tira_engine.encoders.registry import EncoderSpec
 from tira_engine.encoders.statement import StatedRecipe
 from tira_engine.encoders.weights import locate_weights
-from tira_engine.slides.region import Region
+from tira_engine.slides.region import Region, read_region
 
 if TYPE_CHECKING:
     from tira_engine.encoders.runtime import Encoder
@@ -24,7 +24,7 @@ class EmbedOptions:
     Attributes:
         mpp: Microns per pixel at level 0, in place of the value that the file records.
         max_tiles: Embed only an even sample of this many tiles.
-        region: Use only the tiles whose centers lie in it. `read_region` reads one from a file.
+        region: Use only the tiles whose centers lie in it. A path is read by `read_region`.
         precision: "auto" takes the fastest number format that proves faithful. "exact" is fp32.
         use_cache: Whether features are kept on disk, and taken from there the next time.
         encoder_dir: A folder with the encoder's weights, in place of a download.
@@ -51,6 +51,9 @@ class EmbedOptions:
     def __post_init__(self) -> None:
         if self.encoder_dir:
             object.__setattr__(self, "encoder_dir", Path(self.encoder_dir))
+        given: object = self.region
+        if isinstance(given, str | Path):
+            object.__setattr__(self, "region", read_region(given))
         if self.region is not None and self.region.is_everything:
             object.__setattr__(self, "region", None)
         if self.max_tiles is not None and self.max_tiles < 1:

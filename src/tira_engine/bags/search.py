@@ -68,6 +68,8 @@ class Search:
 
     def _among(self, folder: Path, files: list[Path]) -> list[Input]:
         has_outputs = bookkeeping(folder).is_dir()
+        # A model folder holds the plots of its training, which are no slides.
+        is_model = (folder / "model.json").is_file()
         found, images = [], []
         for file in files:
             if file in self._parts_of_slides:
@@ -77,7 +79,8 @@ class Search:
             elif is_whole_slide(file):
                 found.append(self._slide(file))
             elif is_slide(file):
-                images += [] if has_outputs and is_claimed(file) else [file]
+                is_plot = is_model and file.suffix == ".png"
+                images += [] if is_plot or (has_outputs and is_claimed(file)) else [file]
             elif problem := _problem_of(file):
                 found.append(problem)
             elif not file.name.startswith("."):

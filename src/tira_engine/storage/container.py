@@ -55,6 +55,9 @@ def write_container(
 @contextmanager
 def opened(path: Path, kind: Kind) -> Iterator[h5py.File]:
     """An HDF5 file, with whatever goes wrong while reading it reported under its name."""
+    if path.is_dir():
+        text = f"{path} is a folder, not a {kind.name} file. Name the .h5 file in it."
+        raise TiraError(Note("unreadable", text, name=path.name))
     if not path.is_file():
         raise TiraError(Note("unreadable", f"{path} does not exist.", name=path.name))
     try:
