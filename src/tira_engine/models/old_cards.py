@@ -19,16 +19,17 @@ Json = dict[str, Any]
 
 def upgraded(card: Json) -> Json:
     """The content of a `model.json` or `tissue.json`, in today's format."""
-    if card["format_version"] >= FORMAT_VERSION:
-        return card
-    card = card | {"format_version": FORMAT_VERSION}
     if card.get("tissue"):
-        card["tissue"] = _tissue(card["tissue"])
-    return _model(card) if "tasks" in card else card
+        card = card | {"tissue": _tissue(card["tissue"])}
+    if "tasks" in card:
+        # Unless a card says otherwise, its networks have both outputs, even if TMB was not learnt.
+        card = {"outputs": ("msi", "tmb")} | card
+        card = _model(card) if card["format_version"] < 4 else card
+    return card | {"format_version": FORMAT_VERSION}
 
 
 def _tissue(tissue: Json) -> Json:
-    """There were always the same nine classes. The first classifiers had no range of their own."""
+    """A card that lists no classes has the usual nine. The first ones had no range of scale."""
     classes = [asdict(one) for one in DEFAULT_TISSUES]
     return {"believable_shrink": (0.6, 1.45), "classes": classes} | tissue
 
@@ -37,8 +38,6 @@ def _model(card: Json) -> Json:
     training = card["training"]
     protocol = "paper" if _held_out_folds_guided(training) else "strict"
     changes = {
-        # The networks had both outputs, even where TMB had no labels to learn from.
-        "outputs": ("msi", "tmb"),
         "tasks": {name: _task(task) for name, task in dict(card["tasks"]).items()},
         "training": training | {"settings": training["settings"] | {"protocol": protocol}},
     }
