@@ -102,6 +102,7 @@ def test_an_ambiguous_table_is_refused_by_its_cause(tmp_path, text, cause):
         ("Mutated", "not mutated"),
         ("BRAF mut", "BRAF-WT"),
         ("Detected", "Not detected"),
+        ("DRIVER", "NODRIVER"),
     ],
 )
 def test_any_yes_no_label_is_read_without_an_msi_column(tmp_path, yes, no):

@@ -42,9 +42,9 @@ _WORDS = {
     "tmb": _PLAIN_WORDS | _meanings("tmbh tmbhigh", "tmbl tmblow"),
 }
 _WORDS_OF_OTHER_TASKS = _PLAIN_WORDS | _meanings(
-    "y mutant mutated mut present detected amplified altered",
+    "y mutant mutated mut present detected amplified altered driver",
     "n wildtype wt nonmutant nonmutated notmutated unmutated absent notdetected notamplified "
-    "nonamplified unaltered notaltered",
+    "nonamplified unaltered notaltered nodriver",
 )
 _EXAMPLES = {"msi": "MSI-H, MSI-L, MSS", "tmb": "mutations/Mb, high, low"}
 _OTHER_EXAMPLES = "yes, no, positive, negative, mutant, wild type"
