@@ -1,6 +1,6 @@
 site_name: napari-tira
 site_description: MSI, TMB and other yes/no labels from H&E whole-slide images
-site_dir: build/site
+site_dir: .site
 # Links name files, so that the built site can be read from disk without a server.
 use_directory_urls: false
 

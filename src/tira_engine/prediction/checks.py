@@ -91,7 +91,8 @@ def _flaw_notes(tiling: Tiling) -> Iterator[Note]:
     looked_at = tiling.count + len(tiling.flawed)
     for flaw, label in FLAW_LABELS.items():
         if count := int(np.sum(tiling.flawed[:, 2] == flaw)):
-            text = f"{label}: {count / looked_at:.1%} of tiles left out ({count:,})."
+            share = f"{count / looked_at:.1%}" if 1000 * count >= looked_at else "under 0.1%"
+            text = f"{label}: {share} of tiles left out ({count:,})."
             yield Note("left_out", text, flaw=flaw.name.lower(), tiles=count)
     if len(tiling.flawed) > _MUCH_REMOVED_SHARE * looked_at:
         text = "Much of the tissue was left out, so the result may not stand for the slide."

@@ -97,11 +97,13 @@ def _training_s(run: Run, survey: Survey, steps: StepTimes, epochs: float) -> fl
         list(compress(patients, folds != 0)), list(compress(patients, folds == 0)), settings
     )
     epoch_s = len(training) * steps.train_s + len(validation) * steps.score_s
-    is_measured = bool(settings.stage1_targets) and run.transfer.data.descriptors is not None
-    is_described = bool(settings.stage1_targets) and not is_measured
+    has_descriptors = run.transfer.data.descriptors is not None
+    is_described = bool(settings.stage1_targets) and not has_descriptors
     has_reference = choose_reference(patients, settings)[0] is not None
     # Where stage 1 is fitted for each fold, the bags are prepared anew for each too.
-    by_fold = settings.protocol == "strict" and (has_reference or is_measured)
+    by_fold = settings.fits_stage1_by_fold(
+        has_reference=has_reference, has_descriptors=has_descriptors
+    )
     stage1_s = steps.stage1_s * ((settings.folds - 1) / settings.folds if by_fold else 1)
     patient_s = steps.read_s + is_described * steps.describe_s + steps.score_s
     patient_s += (settings.folds if by_fold else 1) * (stage1_s + steps.read_s + steps.prepare_s)

@@ -169,10 +169,11 @@ def _fit_adapters(
             lambda _: fit_adapter(samples, settings, on_progress, variation, held_out),
         )
 
-    is_measured = data.descriptors is not None and bool(settings.stage1_targets)
-    if settings.protocol == "paper" or not (survey.reference or is_measured):
-        return (fit(None),) * settings.folds
-    return tuple(map(fit, range(settings.folds)))
+    if settings.fits_stage1_by_fold(
+        has_reference=bool(survey.reference), has_descriptors=data.descriptors is not None
+    ):
+        return tuple(map(fit, range(settings.folds)))
+    return (fit(None),) * settings.folds
 
 
 def _fit_folds(

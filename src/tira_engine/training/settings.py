@@ -102,6 +102,11 @@ class TrainSettings:
         is_used = self.method == "tira" and "biology-attention" not in self.without
         return self.targets if is_used else ()
 
+    def fits_stage1_by_fold(self, *, has_reference: bool, has_descriptors: bool) -> bool:
+        """Whether each fold needs its own stage 1, so that its held-out patients play no part."""
+        is_measured = has_descriptors and bool(self.stage1_targets)
+        return self.protocol == "strict" and (has_reference or is_measured)
+
     def __post_init__(self) -> None:
         for name in ("without", "targets", "pooled_tissue"):
             if isinstance(one := getattr(self, name), str):
