@@ -17,8 +17,11 @@ demo: $(INSTALLED)
 	$(BIN)/tira demo $${SLIDE:+"$$SLIDE"}
 
 # Two files at a time, on one thread each: the tests' small networks are slower on more.
+# glibc is told to keep freed memory, which the next test would only ask for again.
+test: export MALLOC_MMAP_THRESHOLD_ = 33554432
+test: export MALLOC_TRIM_THRESHOLD_ = 268435456
 test: $(INSTALLED) libraries
-	OMP_NUM_THREADS=1 $(SCREEN) $(BIN)/pytest -n 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(SCREEN) $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 check: $(INSTALLED) docs
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +28,15 @@ from tira_engine.training.examples import Examples
 from tira_engine.training.tissue import fit_tissue
 
 WIDTH_PX, HEIGHT_PX = 4300, 3500
+SLOW_FILES = ("test_real_slides", "test_panel", "test_study", "test_faults", "test_cluster")
+
+
+def pytest_collection_modifyitems(items):
+    """Start the slow files first, so that both workers finish together."""
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)
+    # The imported libraries are millions of objects, which each garbage collection would visit.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
